@@ -1,0 +1,1 @@
+"""The Hydra configs. A package, so that an installed wheel finds them."""

@@ -1,0 +1,1 @@
+"""Data for training: the cache, the LightningDataModules over it, and the demo."""

@@ -1,0 +1,1 @@
+"""Learn which images a small device should send to a stronger object detector."""

@@ -1,0 +1,1 @@
+"""The Boxes table, class sets, and one reader per file format."""

@@ -1,0 +1,1 @@
+"""The `oric` command: the only part that knows Hydra."""

@@ -1,0 +1,33 @@
+"""`oric COMMAND ...`: finds the command's module, and imports nothing else."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from oric_lightning.runtime.errors import InputError
+
+# Each is a module of this package with a `main(arguments)`.
+COMMANDS = {
+    "train": "cross-validate an estimator and fit the final model",
+    "reward": "compute each image's reward, and stop",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="oric",
+        usage="oric COMMAND [ARGUMENTS]",
+        description="Learn which images a small device should send to a stronger object detector.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the commands below")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="oric COMMAND --help")
+    parsed = parser.parse_args(arguments)
+    try:
+        importlib.import_module(f"oric_lightning.cli.{parsed.command}").main(parsed.arguments)
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Live object detectors behind one interface, with their taps."""

@@ -1,0 +1,1 @@
+"""Networks that predict the reward, the modules that train them, and the baselines."""

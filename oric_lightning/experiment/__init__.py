@@ -1,0 +1,1 @@
+"""Cross-validation, run files, studies and the report."""

@@ -1,0 +1,1 @@
+"""What offloading one image adds to mAP: ORIC, ORI and MORIC."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before either library is imported; subprocesses inherit them.
+os.environ.update(
+    YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false"
+)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real labels, outputs, photos and weights."""
+    if not os.environ.get("ORIC_DATA"):
+        pytest.skip("set ORIC_DATA to the folder of real data")
+    return Path(os.environ["ORIC_DATA"]).resolve()
