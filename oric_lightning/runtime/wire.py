@@ -1,0 +1,75 @@
+"""What the client and the server agree on. docs/server.md describes the protocol."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from .detections import Detections
+from .errors import InputError
+
+PORT = 8470
+TOKEN_VARIABLE = "ORIC_TOKEN"
+CLASSES_HEADER = "Oric-Classes"
+IMAGE = "application/octet-stream"  # an image file's bytes, whatever its format
+
+
+class Payload(NamedTuple):
+    """What is sent for one frame."""
+
+    data: bytes
+    media_type: str = IMAGE
+
+
+def classes_digest(classes: Sequence[str]) -> str:
+    """Goes with every frame, so that a server restarted with another detector is caught."""
+    return hashlib.sha256(json.dumps(list(classes)).encode()).hexdigest()[:16]
+
+
+def encode_reply(found: Detections, queue_ms: float, strong_ms: float) -> bytes:
+    columns = {name: column.tolist() for name, column in found._asdict().items()}
+    return json.dumps({**columns, "queue_ms": queue_ms, "strong_ms": strong_ms}).encode()
+
+
+def decode_reply(data: bytes, class_count: int) -> tuple[Detections, float, float]:
+    """The arguments of `encode_reply`. Raises ValueError for anything that it did not write."""
+    try:
+        reply = json.loads(data)
+        score = np.array(reply["score"], np.float32).reshape(-1)
+        xyxy = np.array(reply["xyxy"], np.float32).reshape(len(score), 4)
+        class_id = np.array(reply["class_id"], np.int32).reshape(len(score))
+        times = float(reply["queue_ms"]), float(reply["strong_ms"])
+    except (KeyError, TypeError, OverflowError) as error:
+        raise ValueError("the reply is not a list of boxes") from error
+    known = (class_id >= 0) & (class_id < class_count)
+    if not (np.isfinite(xyxy).all() and np.isfinite(score).all() and known.all()):
+        raise ValueError("the reply holds an unknown class, NaN or infinity")
+    return (Detections(xyxy, class_id, score), *times)
+
+
+def read_token(file: str | Path | None = None) -> str | None:
+    """The token in `file` if one is given, else in ORIC_TOKEN, else None."""
+    if file is None:
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        return check_token(token, TOKEN_VARIABLE) if token else None
+    try:
+        token = Path(file).expanduser().read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise InputError(f"{file}: cannot read the token file ({error.strerror}).") from error
+    return check_token(token, str(file))
+
+
+def check_token(token: str, name: str = "token") -> str:
+    # The message must not quote the token, as http.client's own would.
+    if not re.fullmatch(r"[!-~]{16,}", token):
+        raise InputError(
+            f"{name}: expected a token of at least 16 ASCII characters, with no spaces. "
+            "Make one with `openssl rand -hex 24`."
+        )
+    return token

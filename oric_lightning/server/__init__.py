@@ -1,0 +1,1 @@
+"""The edge server: the strong detector behind HTTP."""

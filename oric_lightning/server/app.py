@@ -1,0 +1,94 @@
+"""The edge server's routes. Run them with `hosting.serve`, which adds the token and the byte limit."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Generic
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from oric_lightning.runtime import wire
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.server.backends import Backend, Input, TooLargeError
+from oric_lightning.server.batching import Batcher
+
+STUCK_SECONDS = 60.0
+CLIENT_GONE = 499
+
+
+def create_app(backend: Backend[Input], batch_size: int = 8, queue_size: int = 64) -> FastAPI:
+    """Warms the backend up. At most `queue_size` frames are in the server at once; the rest get 503."""
+    if min(batch_size, queue_size) < 1:
+        raise InputError(f"Expected batch_size and queue_size from 1 up, got {batch_size} and {queue_size}.")
+    backend.warm_up()
+    service = _Service(backend, batch_size, queue_size)
+    app = FastAPI(lifespan=service.lifespan, openapi_url=None)
+    app.add_route("/health", service.health)
+    app.add_route("/v1/classes", service.classes)
+    app.add_route("/v1/detect", service.detect, ["POST"])
+    return app
+
+
+class _Service(Generic[Input]):
+    def __init__(self, backend: Backend[Input], batch_size: int, queue_size: int) -> None:
+        self._backend = backend
+        self._batcher = Batcher(backend, batch_size)
+        self._digest = wire.classes_digest(backend.classes)
+        self._queue = asyncio.Semaphore(queue_size)
+        # Pixels dwarf their files, so only the running batch and the next are decoded.
+        self._decoded = asyncio.Semaphore(2 * batch_size)
+
+    @asynccontextmanager
+    async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
+        self._batcher.start()
+        yield
+        self._batcher.stop()
+
+    async def health(self, request: Request) -> Response:
+        if self._batcher.busy_seconds > STUCK_SECONDS:
+            raise HTTPException(503, f"The detector has been on one batch for over {STUCK_SECONDS:g} s.")
+        return JSONResponse({"status": "ok"})
+
+    async def classes(self, request: Request) -> Response:
+        return JSONResponse({"classes": self._backend.classes})
+
+    async def detect(self, request: Request) -> Response:
+        if request.headers.get(wire.CLASSES_HEADER, self._digest) != self._digest:
+            raise HTTPException(409, "The client's class list differs from the server's.")
+        if self._queue.locked():
+            raise HTTPException(503, "The queue is full.", {"Retry-After": "1"})
+        async with self._queue:
+            try:
+                payload = wire.Payload(await request.body(), request.headers.get("content-type", wire.IMAGE))
+            except ClientDisconnect:
+                return Response(status_code=CLIENT_GONE)
+            # A client hangs up at its deadline. Working on for it would make the frames behind it late too.
+            answer = asyncio.ensure_future(self._answer(payload))
+            hang_up = asyncio.ensure_future(request.receive())
+            await asyncio.wait((answer, hang_up), return_when=asyncio.FIRST_COMPLETED)
+            hang_up.cancel()
+            return Response(status_code=CLIENT_GONE) if answer.cancel() else answer.result()
+
+    async def _answer(self, payload: wire.Payload) -> Response:
+        arrived = time.perf_counter()
+        async with self._decoded:
+            try:
+                decoded, decoding = await asyncio.to_thread(self._decode, payload)
+            except InputError as error:
+                raise HTTPException(413 if isinstance(error, TooLargeError) else 422, str(error)) from None
+            try:
+                found, detecting = await asyncio.wrap_future(self._batcher.submit(decoded))
+            except RuntimeError as error:
+                raise HTTPException(500, str(error)) from None
+        working = decoding + detecting
+        waiting = time.perf_counter() - arrived - working
+        return Response(wire.encode_reply(found, 1e3 * waiting, 1e3 * working), media_type="application/json")
+
+    def _decode(self, payload: wire.Payload) -> tuple[Input, float]:
+        started = time.perf_counter()
+        return self._backend.decode(payload), time.perf_counter() - started

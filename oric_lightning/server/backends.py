@@ -1,0 +1,82 @@
+"""What the server runs: a backend turns payloads into boxes."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+import numpy as np
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from oric_lightning.detectors.base import Detector
+from oric_lightning.runtime.detections import Detections
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import decode_image
+from oric_lightning.runtime.wire import Payload
+
+MAX_PIXELS = 70_000_000  # above a 64-megapixel photo
+
+Input = TypeVar("Input")
+
+
+class TooLargeError(InputError):
+    """A payload would decode to more than the server allows."""
+
+
+class Backend(Protocol[Input]):
+    """A backend that takes something other than images tells it from them by `Payload.media_type`."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names that its class ids index."""
+
+    def warm_up(self) -> None:
+        """Load the weights, so that the first frame is as fast as the rest."""
+
+    def decode(self, payload: Payload) -> Input:
+        """One request's input. Raises InputError for a bad payload. Several threads call it at once."""
+
+    def detect(self, inputs: Sequence[Input]) -> list[Detections]:
+        """One batch's boxes. Only one thread ever calls it."""
+
+
+class ImageBackend:
+    """Serves a detector on encoded images."""
+
+    def __init__(self, detector: Detector, max_pixels: int = MAX_PIXELS) -> None:
+        self._detector, self._max_pixels = detector, max_pixels
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._detector.classes
+
+    def warm_up(self) -> None:
+        self.detect([np.zeros((480, 640, 3), np.uint8)])
+
+    def decode(self, payload: Payload) -> np.ndarray:
+        return decode_within(payload.data, self._max_pixels)
+
+    def detect(self, inputs: Sequence[np.ndarray]) -> list[Detections]:
+        return self._detector.detect(inputs).detections
+
+
+def decode_within(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    """`decode_image`, once the header has shown that the image is within `max_pixels`."""
+    width, height = _header_size(data)
+    if width * height > max_pixels:
+        raise TooLargeError(f"The image is {width}x{height}, over the limit of {max_pixels:,} pixels.")
+    return decode_image(data)
+
+
+def _header_size(data: bytes) -> tuple[int, int]:
+    # Not Image.open: Ultralytics replaces it with one that installs packages when a file is corrupt.
+    for reader in (JpegImageFile, PngImageFile, WebPImageFile, TiffImageFile, BmpImageFile):
+        with suppress(SyntaxError, OSError, ValueError):
+            return reader(io.BytesIO(data)).size
+    raise InputError("Expected a JPEG, PNG, WebP, TIFF or BMP image, but it is corrupt or in another format.")
