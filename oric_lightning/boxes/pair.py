@@ -25,7 +25,9 @@ class Pair:
     def __post_init__(self) -> None:
         for name, boxes in (("weak", self.weak), ("strong", self.strong)):
             if boxes.images != self.labels.images or boxes.classes != self.labels.classes:
-                raise InputError(f"The {name} boxes must list the labels' images and classes, in their order.")
+                raise InputError(
+                    f"The {name} boxes must list the labels' images and classes, in their order."
+                )
 
     def __len__(self) -> int:
         """The number of images."""

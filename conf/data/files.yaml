@@ -1,0 +1,10 @@
+# Your own data. docs/data.md describes the formats.
+_target_: oric_lightning.experiment.sources.Files
+_convert_: all
+labels: ??? # a folder of YOLO .txt or VOC .xml files, a COCO .json, a dataset .yaml, or the set's root folder
+images: null # the folder of images, if it is not in the usual place beside the labels
+split: null # null is the validation split, or VOC's test split
+classes: null # the labels' class names: a list, a file, coco or voc
+groups: null # keep related images in one fold: folder, prefix, a .csv file or a regular expression
+class_map: null # detector's class name -> labels' class name, such as {truck:car}
+strict: true # stop when the boxes look misread

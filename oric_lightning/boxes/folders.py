@@ -1,0 +1,84 @@
+"""Finding and opening the user's files. Nothing here writes."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from oric_lightning.runtime.errors import InputError
+
+# Annotation tools and downloads leave these beside the per-image files.
+_NOT_PER_IMAGE = {"classes.txt", "predefined_classes.txt", "labels.txt", "readme.txt", "license.txt"}
+
+
+def existing(path: str | Path, setting: str) -> Path:
+    """The path that a setting gives, which must exist."""
+    found = Path(str(path)).expanduser()
+    if not str(path) or not found.exists():
+        raise InputError(f"{setting}: {str(path)!r} does not exist (looked from {Path.cwd()}).")
+    return found
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """The files under a folder with one of the suffixes, sorted, without hidden ones.
+
+    Paths are text here: building a Path costs as much as reading a small file.
+    """
+    endings, found, visited = tuple(suffixes), [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if not name.startswith((".", "__MACOSX")) and os.path.realpath(f"{parent}/{name}") not in visited
+        ]
+        found += [
+            parent + os.sep + name
+            for name in names
+            if name.lower().endswith(endings) and name[0] != "." and name.lower() not in _NOT_PER_IMAGE
+        ]
+    return sorted(found)
+
+
+def stem(file: str) -> str:
+    """A file's name without its folders, in either system's spelling, and without its last suffix."""
+    name = file.replace("\\", "/").rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def flat_names(files: Sequence[str]) -> list[str]:
+    """Paths below their common folder as `yolo val` names its files: `a/1.jpg` is `a_1`."""
+    paths = [file.replace("\\", "/") for file in files]
+    start = os.path.commonprefix(paths).rfind("/") + 1
+    return [path[start : path.rfind("/") + 1].replace("/", "_") + stem(path) for path in paths]
+
+
+def image_ids(files: Sequence[str]) -> list[str]:
+    """Each file's stem or, where stems repeat across folders, its flat name."""
+    ids = [stem(file) for file in files]
+    if len(set(ids)) < len(ids):
+        ids = flat_names(files)
+    if len(set(ids)) < len(ids):
+        repeated, _ = Counter(ids).most_common(1)[0]
+        clash = [file for file, name in zip(files, ids, strict=True) if name == repeated]
+        raise InputError(
+            f"{clash[0]} and {clash[1]} both have the image id {repeated!r}; rename or remove one."
+        )
+    return ids
+
+
+def read_bytes(file: str | Path) -> bytes:
+    try:
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+            return stream.read()
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read ({error.strerror}).") from None
+
+
+def read_text(file: str | Path) -> str:
+    try:
+        return read_bytes(file).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: byte {error.start} is not UTF-8 text; save the file as UTF-8.") from None

@@ -1,0 +1,1 @@
+"""One module per file format. Each turns files into `Rows`, and knows nothing of the other files."""

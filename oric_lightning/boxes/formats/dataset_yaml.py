@@ -1,0 +1,81 @@
+"""Ultralytics' dataset YAML. It is only read: its `download:` text is never run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from oric_lightning.boxes.folders import find_files, read_text
+from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
+from oric_lightning.runtime.errors import InputError
+
+
+def class_names(file: Path) -> tuple[str, ...] | None:
+    """The `names`, in class order; numbers where only `nc` is given."""
+    document = _load(file)
+    names, count = document.get("names"), document.get("nc", "")
+    if isinstance(names, dict):
+        if set(names) != {str(index) for index in range(len(names))}:
+            raise InputError(f"{file}: expected `names` numbered from 0 to {len(names) - 1} without gaps.")
+        names = [names[str(index)] for index in range(len(names))]
+    if not names:
+        return None
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(
+            f"{file}: expected `names` to be a list of names, or a mapping from numbers to names."
+        )
+    if count not in ("", str(len(names))):
+        raise InputError(f"{file}: `nc` is {count}, but `names` lists {len(names)} classes.")
+    return tuple(names)
+
+
+def image_files(file: Path, split: str) -> list[str]:
+    """The images of a split, which may be a folder, a text file of paths, or a list of either."""
+    document = _load(file)
+    if "kpt_shape" in document:
+        raise InputError(f"{file} describes keypoints (`kpt_shape`); expected labels of boxes or polygons.")
+    entries = document.get(split)
+    if not entries or entries == "null":
+        valid = [key for key in ("train", "val", "test") if document.get(key)]
+        raise InputError(
+            f"{file} has no `{split}` split. Set data.split to one of: {', '.join(valid) or 'none'}."
+        )
+    found: list[str] = []
+    for entry in entries if isinstance(entries, list) else [entries]:
+        place = _locate(file, str(document.get("path") or "."), str(entry))
+        if place.is_dir():
+            found += find_files(place, IMAGE_SUFFIXES)
+        else:
+            listed = filter(None, map(str.strip, read_text(place).replace("\\", "/").splitlines()))
+            found += [str(place.parent / line) for line in listed]
+    if not found:
+        raise InputError(f"{file}: the `{split}` split ({entries}) holds no images.")
+    return sorted(set(found))
+
+
+def _locate(file: Path, root: str, entry: str) -> Path:
+    """Look where Ultralytics does, then beside the YAML, as `path:` often names another machine's folder."""
+    base, entry = Path(root.replace("\\", "/")).expanduser(), entry.replace("\\", "/")
+    folders = (file.parent / base, base, file.parent) if root != "." else (file.parent,)
+    # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
+    places = [folder / name for folder in folders for name in (entry, entry.removeprefix("../"))]
+    for place in places:
+        if place.exists():
+            return place
+    tried = ", ".join(dict.fromkeys(map(str, places)))
+    raise InputError(
+        f"{file}: {entry!r} was not found (tried {tried}). Correct its `path:`, or fetch the data."
+    )
+
+
+def _load(file: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # Every value stays text, so a class named `no` or `007` keeps its name, and no tag builds an object.
+        document = yaml.load(read_text(file), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{file}: expected YAML. {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{file}: expected a dataset YAML, with `names` and `val`.")
+    return document

@@ -1,0 +1,33 @@
+"""The ORIC authors' outputs: a `.npy` array per image, with YOLO's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oric_lightning.boxes.formats import yolo
+from oric_lightning.boxes.rows import Rows
+from oric_lightning.runtime.errors import InputError
+
+
+def read_outputs(source: Path, files: Sequence[str]) -> Rows:
+    arrays = [_load(file) for file in files]
+    file_index = np.repeat(np.arange(len(files)), [len(array) for array in arrays])
+
+    def where(row: int) -> str:
+        return f"{files[file_index[row]]}, row {row - np.searchsorted(file_index, file_index[row]) + 1}"
+
+    groups = [(np.arange(len(file_index)), np.concatenate(arrays))] if len(file_index) else []
+    return yolo.from_numbers(source, "NumPy arrays", where, files, file_index, groups)
+
+
+def _load(file: str) -> np.ndarray:
+    try:
+        array = np.atleast_2d(np.load(file, allow_pickle=False)).astype(np.float64)
+    except (OSError, ValueError, EOFError, TypeError) as error:
+        raise InputError(f"{file}: expected an array of numbers saved by numpy.save ({error}).") from None
+    if array.size and array.shape[1:] != (6,):
+        raise InputError(f"{file}: expected rows of `{yolo.OUTPUT}`, got an array of shape {array.shape}.")
+    return array.reshape(-1, 6)

@@ -1,0 +1,31 @@
+"""Outputs as a text file per image, with class names and pixel corners."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from oric_lightning.boxes.folders import image_ids
+from oric_lightning.boxes.formats.text import Lines
+from oric_lightning.boxes.rows import Rows
+
+OUTPUT = "class confidence x1 y1 x2 y2"
+
+
+def read_outputs(source: Path, lines: Lines) -> Rows:
+    names, class_id, values = lines.name_and_five_numbers(OUTPUT)
+    numbered = all(name.isdecimal() for name in names)
+    return Rows(
+        source,
+        "pixel text",
+        "`x1 y1 x2 y2` in pixels",
+        lines.where,
+        image_ids(lines.files),
+        lines.file_index,
+        np.array(names, float)[class_id] if numbered else class_id,
+        values[:, 1:],
+        in_pixels=True,
+        names=None if numbered else names,
+        score=values[:, 0],
+    )

@@ -1,0 +1,89 @@
+"""What the text formats share: many small files read as one list of lines, then as numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from oric_lightning.boxes.folders import read_text
+from oric_lightning.boxes.rows import factorise
+from oric_lightning.runtime.errors import InputError
+
+_SPACED_NUMBERS = re.compile(r'\d"?[ \t;]+"?-?\d|\d","-?\d')
+_DECIMAL = re.compile(r"-?\d+\.\d+")
+_TO_SPACES = str.maketrans(',;"', "   ")
+
+
+class Lines:
+    """The rows of text files, without blank lines and comments, and with spaces between their fields."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self.files = files
+        self.rows: list[str] = []
+        ends = []
+        for file in files:
+            self.rows += filter(None, map(str.strip, _lines(read_text(file))))
+            ends.append(len(self.rows))
+        self.file_index = np.repeat(np.arange(len(files)), np.diff(ends, prepend=0).astype(np.int64))
+
+    def where(self, row: int) -> str:
+        """A row's file, line and text."""
+        file = self.file_index[row]
+        text = read_text(self.files[file])
+        filled = [number for number, line in enumerate(_lines(text)) if line.strip()]
+        number = filled[row - int(np.searchsorted(self.file_index, file))]
+        return f"{self.files[file]}, line {number + 1} ({text.splitlines()[number].strip()[:80]!r})"
+
+    def numbers(self, layout: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each length of row: those rows' indices, and their fields as a matrix."""
+        if not self.rows:
+            return []
+        try:
+            return [(np.arange(len(self.rows)), np.loadtxt(self.rows, ndmin=2, comments=None))]
+        except ValueError:
+            lengths = np.array([len(row.split()) for row in self.rows])
+        groups = np.split(np.argsort(lengths, kind="stable"), np.cumsum(np.bincount(lengths)))
+        return [(rows, self._parse(rows.tolist(), None, layout)) for rows in groups if len(rows)]
+
+    def name_and_five_numbers(self, layout: str) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The distinct names, which may hold spaces; each row's index among them; and its numbers."""
+        if not self.rows:
+            return [], np.zeros(0, np.int64), np.zeros((0, 5))
+        table = np.dtype([("name", object), ("numbers", float, 5)])
+        try:
+            parsed = np.loadtxt(self.rows, table, ndmin=1, comments=None)
+            return *factorise(parsed["name"].tolist()), parsed["numbers"]
+        except ValueError:
+            words = [row.split()[:-5] for row in self.rows]
+        for row, name in enumerate(words):
+            if not name or any(map(_DECIMAL.fullmatch, name[1:])):
+                raise InputError(f"{self.where(row)}: expected `{layout}`.")
+        numbers = self._parse(range(len(self.rows)), range(-5, 0), layout)
+        return *factorise([" ".join(name) for name in words]), numbers
+
+    def _parse(self, rows: Sequence[int], columns: Sequence[int] | None, layout: str) -> np.ndarray:
+        """Parse the rows together; on a failure, halve them until the faulty one is left."""
+        try:
+            return np.loadtxt([self.rows[row] for row in rows], ndmin=2, comments=None, usecols=columns)
+        except ValueError:
+            if len(rows) == 1:
+                raise InputError(f"{self.where(rows[0])}: expected the numbers of `{layout}`.") from None
+        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        return np.concatenate([self._parse(half, columns, layout) for half in halves])
+
+
+def _lines(text: str) -> list[str]:
+    if any(mark in text for mark in ',;"#\ufeff'):
+        return [_with_spaces(line.lstrip("\ufeff")) for line in text.splitlines()]
+    return text.splitlines()
+
+
+def _with_spaces(line: str) -> str:
+    if line.lstrip().startswith("#"):
+        return ""
+    if "." not in line and _SPACED_NUMBERS.search(line):
+        # Something else parts the fields, so a comma between digits is a decimal comma.
+        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+    return line.translate(_TO_SPACES)

@@ -1,0 +1,34 @@
+"""Which label lies under a confident box, whatever its class: evidence of how two files were meant to join."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oric_lightning.boxes.table import Boxes
+
+SAMPLE = 1000  # enough boxes to tell a right reading from a wrong one
+_MAX_PAIRS = 500_000
+
+
+def labels_under(
+    labels: Boxes, image_index: np.ndarray, xyxy: np.ndarray, score: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The most confident rows, and for each the class of its best label at IoU >= 0.5, or -1.
+
+    Rows whose `image_index` is -1 are passed over.
+    """
+    rows = np.flatnonzero(image_index >= 0)
+    if len(rows) > SAMPLE:
+        rows = rows[np.argpartition(-score[rows], SAMPLE)[:SAMPLE]]
+    rows = rows[np.argsort(-score[rows], kind="stable")]
+    rows = rows[np.cumsum(labels.counts[image_index[rows]]) <= _MAX_PAIRS]
+    box = np.repeat(np.arange(len(rows)), labels.counts[image_index[rows]])
+    label = labels.rows_of(image_index[rows])
+    ours, theirs = xyxy[rows][box], labels.xyxy[label]
+    shared = (np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).prod(1)
+    union = (ours[:, 2:] - ours[:, :2]).prod(1) + (theirs[:, 2:] - theirs[:, :2]).prod(1) - shared
+    close = np.flatnonzero((shared > 0) & (2 * shared >= union))
+    close = close[np.argsort(shared[close] / union[close])]
+    under = np.full(len(rows), -1)
+    under[box[close]] = labels.class_id[label[close]]  # the best is written last
+    return rows, under

@@ -1,0 +1,81 @@
+"""Boxes as one file format spells them, before they are joined to a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from oric_lightning.runtime.errors import InputError
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Parallel arrays in file order. Values are checked here, where a row still has a file and a line."""
+
+    source: Path
+    format: str  # its name, for the summary
+    box_format: str  # what the four numbers should be, for errors
+    where: Callable[[int], str]  # a row's file and line
+    images: Sequence[str]  # as the files spell them, with or without boxes
+    image_index: np.ndarray
+    class_id: np.ndarray  # an index into `names`, or the files' own number where they name no classes
+    xyxy: np.ndarray
+    in_pixels: bool
+    names: Sequence[str] | None = None
+    score: np.ndarray | None = None  # outputs only
+    kind: np.ndarray | None = None  # labels only
+    keeps_order: bool = False  # whether tied rows stay in file order, as pycocotools leaves them
+    by_number: bool = False  # whether `images` are COCO image ids, not file names
+
+    def __post_init__(self) -> None:
+        self.refuse(~np.isfinite(self.xyxy), "expected finite coordinates, got NaN or infinity")
+        whole = (self.class_id >= 0) & (self.class_id < 2**53) & (self.class_id == np.floor(self.class_id))
+        self.refuse(~whole, "expected a whole class number from 0 up")
+        object.__setattr__(self, "class_id", self.class_id.astype(np.int64, copy=False))
+        negative = self.xyxy[:, 2:] < self.xyxy[:, :2]
+        if self.score is None:
+            self.refuse(negative, f"the label has a negative size; expected {self.box_format}")
+            return
+        if np.count_nonzero(negative[:, 0] | negative[:, 1]) > len(self) / 2:
+            self.refuse(
+                negative, f"most boxes have a negative size; the box format must be {self.box_format}"
+            )
+        in_range = (self.score >= 0) & (self.score <= 1)
+        self.refuse(~in_range, "expected a confidence from 0 to 1; check the order and scale of the columns")
+
+    def __len__(self) -> int:
+        return len(self.class_id)
+
+    def refuse(self, faulty: np.ndarray, problem: str) -> None:
+        """Raise an error at the first row that the mask marks."""
+        if faulty.any():
+            raise InputError(f"{self.where(int(np.nonzero(faulty)[0][0]))}: {problem}.")
+
+    def normalised(self, sizes: np.ndarray) -> Rows:
+        """The same rows as shares of their images, given a (width, height) for each of `images`."""
+        if len(self) and np.abs(self.xyxy).max() <= 2 and np.nanmax(sizes) > 16:
+            raise InputError(
+                f"{self.where(0)}: every box lies within two pixels of the corner, so the coordinates seem "
+                f"to be normalised. Expected {self.box_format}."
+            )
+        scale = np.tile(np.nan_to_num(sizes, nan=1.0), 2)
+        return replace(self, xyxy=self.xyxy / scale[self.image_index], in_pixels=False)
+
+
+def factorise(values: Sequence[Key]) -> tuple[list[Key], np.ndarray]:
+    """The distinct values in order of appearance, and each value's index among them."""
+    index = {value: position for position, value in enumerate(dict.fromkeys(values))}
+    return list(index), np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+
+
+def some(values: Iterable[object], count: int = 3) -> str:
+    """The first few values, for a message."""
+    shown = [repr(value) for value in islice(values, count + 1)]
+    return ", ".join(shown[:count] + ["..."] * (len(shown) > count)) or "none"
