@@ -19,6 +19,8 @@ class DetectorOutput(NamedTuple):
 class Detector(ABC):
     """A detector that we run ourselves. Constructing one is cheap: weights load on first use."""
 
+    batch_size: int = 16  # images per `detect` call in a pass over a data set
+
     @property
     @abstractmethod
     def classes(self) -> tuple[str, ...]:
@@ -31,3 +33,6 @@ class Detector(ABC):
     @abstractmethod
     def detect(self, images: Sequence[np.ndarray], taps: Sequence[str] = ()) -> DetectorOutput:
         """The boxes and tapped maps of BGR uint8 images of any sizes, from one forward pass."""
+
+    def start_worker(self, rank: int, workers: int) -> None:  # noqa: B027
+        """Take a share of the machine. Called on the copy in each process of a sharded pass."""

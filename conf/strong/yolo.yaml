@@ -1,0 +1,2 @@
+defaults:
+  - /weak/yolo@_here_

@@ -1,0 +1,10 @@
+# An Ultralytics detector: YOLOv5u, v8, 11 or 26.
+_target_: oric_lightning.detectors.yolo.YoloDetector
+weights: ???  # a .pt file, or an official name such as yolov5nu.pt
+imgsz: 640
+conf: 0.01
+iou: 0.7
+max_det: 100
+device: auto
+precision: float32  # bfloat16 is faster on recent CPUs, float16 on GPUs
+batch_size: 16

@@ -1,0 +1,137 @@
+"""Find, load and save Ultralytics weights, without running code from them."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from oric_lightning.detectors.weights import download
+from oric_lightning.runtime.errors import InputError
+
+FORMAT_VERSION = "1"  # of our .safetensors files
+RELEASES = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+OFFICIAL_NAME = re.compile(r"(yolov5[nsmlx]6?u|yolov8[nsmlx](-oiv7)?|yolo(11|26)[nsmlx])\.pt")
+LEGACY_NAME = re.compile(r"yolov5[nsmlx]6?\.pt")
+LEGACY_ADVICE = (
+    "is a model of the original YOLOv5 repository, which Ultralytics cannot load. To use it, run that "
+    "repository's `detect.py --save-txt --save-conf --conf-thres 0.01` and give the labels folder as "
+    "`weak=saved weak.path=FOLDER` (or `strong=`). Names such as yolov5nu.pt are different, retrained models."
+)
+
+
+def import_ultralytics() -> Any:
+    """The package, with analytics and self-installs off, and our threads and print options as they were."""
+    if "ultralytics.nn.tasks" not in sys.modules:
+        # Torch reads OMP_NUM_THREADS, which Ultralytics sets to 1, so it goes first.
+        importlib.import_module("torch")
+        opencv_threads = cv2.getNumThreads()
+        environment = os.environ.copy()
+        os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+        with np.printoptions():
+            importlib.import_module("ultralytics.nn.tasks")
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+        cv2.setNumThreads(opencv_threads)
+    return sys.modules["ultralytics"]
+
+
+def find_weights(weights: str | Path) -> Path:
+    """The file itself or, for an official name that is no file here, a downloaded copy."""
+    path = Path(weights).expanduser()
+    if path.is_file():
+        return path
+    if LEGACY_NAME.fullmatch(path.name):
+        raise InputError(f"{weights} {LEGACY_ADVICE}")
+    if not OFFICIAL_NAME.fullmatch(str(weights)):
+        raise InputError(
+            f"{weights}: no such weights file. Give the path of a .pt or .safetensors file, or an "
+            "official name such as yolov5nu.pt, yolov8n.pt, yolo11n.pt or yolo26n.pt."
+        )
+    offline = os.environ.get("YOLO_OFFLINE", "").lower() in ("1", "true")
+    return download(f"{RELEASES}/{weights}", offline)
+
+
+def load_model(path: Path) -> Any:
+    """The file's DetectionModel: fused, float32, in eval mode, with the head whose output needs NMS."""
+    tasks = import_ultralytics().nn.tasks
+    try:
+        # The public loader would exchange a file named yolov5n.pt for another model.
+        with tasks._SafeLoad.loading(path):
+            model = _read_safetensors(path) if path.suffix == ".safetensors" else _read_checkpoint(path)
+    except InputError:
+        raise
+    except Exception as error:  # stray bytes make an unpickler raise almost anything
+        if "GLOBAL models." in str(error):
+            raise InputError(f"{path} {LEGACY_ADVICE}") from error
+        raise InputError(
+            f"{path}: expected Ultralytics weights, but the file is damaged, in another format, or holds "
+            "Python objects other than Ultralytics' own layers, which are never loaded."
+        ) from error
+    head = model.model[-1] if isinstance(model, tasks.BaseModel) else model
+    if type(head) not in (tasks.Detect, tasks.v10Detect):
+        raise InputError(
+            f"{path}: expected a YOLO detection model, got {type(head).__name__}. For any other kind, "
+            "save its boxes and use `weak=saved` or `strong=saved`."
+        )
+    if head.cv2 is None:  # saved after fusing: only the one-to-one head is left
+        head.cv2, head.cv3, head.one2one_cv2, head.one2one_cv3 = (
+            head.one2one_cv2,
+            head.one2one_cv3,
+            None,
+            None,
+        )
+    head.end2end = False
+    head.shape = None  # the saved anchors may be half precision
+    return model.float().eval().requires_grad_(False).fuse(verbose=False)
+
+
+def save_safetensors(model: Any, path: Path) -> None:
+    """Write an unfused DetectionModel in half precision, with its architecture and class names."""
+    from safetensors.torch import save
+
+    state = {
+        name: (tensor.half() if tensor.is_floating_point() else tensor).contiguous()
+        for name, tensor in model.state_dict().items()
+    }
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "architecture": json.dumps(model.yaml),
+        "classes": json.dumps(list(model.names.values())),
+    }
+    path.write_bytes(save(state, metadata))
+
+
+def _read_checkpoint(path: Path) -> Any:
+    import torch
+
+    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    return (
+        checkpoint.get("ema") or checkpoint.get("model", checkpoint)
+        if type(checkpoint) is dict
+        else checkpoint
+    )
+
+
+def _read_safetensors(path: Path) -> Any:
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:
+        metadata, state = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if metadata.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: expected format_version {FORMAT_VERSION} in the metadata, as `save_safetensors` "
+            f"writes it, got {metadata.get('format_version')}."
+        )
+    model = import_ultralytics().nn.tasks.DetectionModel(json.loads(metadata["architecture"]), verbose=False)
+    model.load_state_dict(state)
+    model.names = dict(enumerate(json.loads(metadata["classes"])))
+    return model
