@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from PIL.BmpImagePlugin import BmpImageFile
@@ -14,6 +14,8 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from oric_lightning.boxes.classes import ClassMap, map_classes
+from oric_lightning.boxes.rows import some
 from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
@@ -64,6 +66,35 @@ class ImageBackend:
 
     def detect(self, inputs: Sequence[np.ndarray]) -> list[Detections]:
         return self._detector.detect(inputs).detections
+
+
+class MappedBackend(Generic[Input]):
+    """Another backend's boxes under the labels' classes, matched as in training. Other boxes are dropped."""
+
+    def __init__(
+        self, backend: Backend[Input], classes: Sequence[str], class_map: ClassMap | None = None
+    ) -> None:
+        self.classes = tuple(classes)
+        self._backend = backend
+        self._mapping = map_classes(backend.classes, classes, class_map)
+        self.missing = [name for index, name in enumerate(classes) if index not in self._mapping]
+        if len(self.missing) == len(classes):
+            raise InputError(
+                f"None of the strong detector's classes ({some(backend.classes, 10)}) is among the bundle's "
+                f"({some(classes, 10)}). Serve the run's detector: strong=yolo strong.weights=FILE."
+            )
+
+    def warm_up(self) -> None:
+        self._backend.warm_up()
+
+    def decode(self, payload: Payload) -> Input:
+        return self._backend.decode(payload)
+
+    def detect(self, inputs: Sequence[Input]) -> list[Detections]:
+        mapped = [
+            found._replace(class_id=self._mapping[found.class_id]) for found in self._backend.detect(inputs)
+        ]
+        return [found.take(found.class_id >= 0) for found in mapped]
 
 
 def decode_within(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:

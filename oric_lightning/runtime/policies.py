@@ -1,0 +1,193 @@
+"""Scores -> decisions under a budget. docs/policies.md gives the methods.
+
+All are built from calibration: the scores, and for the bucket the raw rewards, of images that the estimator
+did not train on. Call `decide` once for every frame, from one thread.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
+from typing import Protocol, Sequence, Union
+
+import numpy as np
+
+from .errors import InputError
+from .prices import expected_rewards, level_values
+
+Values = Union[Sequence[float], np.ndarray]
+
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples cover [0, 1) evenly, however few are taken
+_TIE_TOLERANCE = 2e-3  # relative; four FP16 steps
+_ROUNDING = 1e-9  # ten refills of 0.1 must buy one image
+
+
+class Policy(Protocol):
+    def decide(self, score: float, size: float | None = None) -> bool:
+        """Whether to offload this frame. Only a bucket of bytes reads `size`, the payload's length."""
+
+
+class _Ranks:
+    """A score's place among the calibration scores, in (0, 1).
+
+    Frames with no boxes all score the same. They take turns over the ranks that their tie spans, so any share
+    of them can be sent. A device's arithmetic shifts that score a little, so ties are matched loosely.
+    """
+
+    def __init__(self, scores: Values) -> None:
+        ordered = np.sort(_finite(scores, "scores"))
+        self.ordered: list[float] = ordered.tolist()
+        run = max(2, len(ordered) // 200)
+        slack = 1e-6 * np.abs(ordered[run:])
+        ties = np.unique(ordered[run:][ordered[run:] - ordered[:-run] <= slack])
+        reach = _TIE_TOLERANCE * np.maximum(np.abs(ties), np.median(np.abs(ordered)))
+        self._tie_starts, self._tie_ends = (ties - reach).tolist(), (ties + reach).tolist()
+        self._turn = 0.5
+
+    def __call__(self, score: float, among: list[float]) -> float:
+        if not math.isfinite(score):
+            raise InputError(f"Expected a finite score, got {score}. Check the estimator's input.")
+        low = high = score
+        tie = bisect_left(self._tie_ends, score)
+        if tie < len(self._tie_ends) and self._tie_starts[tie] <= score:
+            low, high = self._tie_starts[tie], self._tie_ends[tie]
+        below, through = bisect_left(among, low), bisect_right(among, high)
+        share = 0.5
+        if through - below > 1:
+            share = self._turn = (self._turn + _GOLDEN) % 1
+        return (below + share * (through - below) + 0.5) / (len(among) + 1)
+
+
+class FixedRatio:
+    """Offloads what would have been in the top `ratio` of the calibration scores. `ratio` can be set at any time."""
+
+    def __init__(self, scores: Values, ratio: float) -> None:
+        self._rank = _Ranks(scores)
+        self.ratio = ratio
+
+    @property
+    def ratio(self) -> float:
+        return self._ratio
+
+    @ratio.setter
+    def ratio(self, ratio: float) -> None:
+        if not 0 <= ratio <= 1:
+            raise InputError(f"Expected a ratio from 0 to 1, such as 0.2 for 20%, got {ratio}.")
+        self._ratio = ratio
+
+    def decide(self, score: float, size: float | None = None) -> bool:
+        return self._rank(float(score), self._rank.ordered) > 1 - self._ratio
+
+
+class TrackingRatio(FixedRatio):
+    """Holds the ratio whatever the scores do: the frames sent stay within `slack` + 1 of the budget so far.
+
+    It ranks a score among the last `window` scores, and moves the threshold against what it has overspent.
+    """
+
+    def __init__(self, scores: Values, ratio: float, window: int = 500, slack: float = 20) -> None:
+        super().__init__(scores, ratio)
+        if window < 1 or not slack > 0:
+            raise InputError(
+                f"Expected a window of at least 1 and a slack above 0, got {window} and {slack}."
+            )
+        self._slack, self._overspent = slack, 0.0
+        # The calibration fills the window at first, and leaves it evenly rather than lowest first.
+        picks = (np.arange(window) * _GOLDEN % 1 * len(self._rank.ordered)).astype(int)
+        self._recent = deque(self._rank.ordered[pick] for pick in picks)
+        self._sorted = sorted(self._recent)
+
+    def decide(self, score: float, size: float | None = None) -> bool:
+        score, ratio = float(score), self._ratio
+        rank = self._rank(score, self._sorted)
+        # The share to send runs from none, when `slack` frames ahead, to all, when as many behind.
+        # The cube keeps a small saving from being spent on poor frames.
+        used = max(-1.0, min(self._overspent / self._slack, 1.0))
+        share = ratio * (1 - used) if used > 0 else ratio - (1 - ratio) * used**3
+        offload = rank > 1 - share if 0 < ratio < 1 else ratio == 1
+        self._overspent += offload - ratio
+        del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
+        self._recent.append(score)
+        insort(self._sorted, score)
+        return offload
+
+
+class Bucket:
+    """Holds up to `depth` tokens, starts full, and gains `rate` after each frame.
+
+    So any n frames in a row spend at most depth + rate x (n - 1).
+    """
+
+    def __init__(self, rate: float, depth: float) -> None:
+        if not (0 <= rate < math.inf and 0 < depth < math.inf):
+            raise InputError(f"Expected a rate of at least 0 and a depth above 0, got {rate} and {depth}.")
+        self.rate, self.depth, self.tokens = rate, depth, depth
+
+    def step(self, cost: float, wanted: bool) -> bool:
+        """Move on by one frame. True if it was wanted and has been paid for."""
+        paid = wanted and cost <= self.tokens + _ROUNDING
+        self.tokens = min(self.tokens - cost * paid + self.rate, self.depth)
+        return paid
+
+
+class TokenBucket:
+    """A hard budget, spent well: the fewer tokens are left, the higher a frame must score.
+
+    `rate` (per frame) and `depth` count images, or bytes if `typical_bytes`, a usual payload's length, is
+    given. A frame is sent when its expected reward is worth the tokens that it would use.
+    """
+
+    def __init__(
+        self,
+        scores: Values,
+        rewards: Values,
+        rate: float,
+        depth: float,
+        typical_bytes: float | None = None,
+    ) -> None:
+        self.bucket = Bucket(rate, depth)
+        self._in_bytes = typical_bytes is not None
+        self._typical = 1.0 if typical_bytes is None else typical_bytes
+        if not 0 < self._typical <= depth:
+            raise InputError(
+                f"Expected a depth of at least one frame's cost ({self._typical:g}), got {depth:g}."
+            )
+        self._rank = _Ranks(scores)
+        if len(rewards) != len(scores):
+            raise InputError(f"Expected a reward for each of the {len(scores)} scores, got {len(rewards)}.")
+        expected = expected_rewards(_finite(scores, "scores"), _finite(rewards, "rewards"))
+        values = level_values(expected, rate / self._typical, depth / self._typical)
+        self._expected: list[float] = expected.tolist()
+        self._values: list[float] = values.tolist()
+
+    def decide(self, score: float, size: float | None = None) -> bool:
+        cost = size if self._in_bytes else 1.0
+        if cost is None or not cost >= 0:
+            raise InputError(f"A bucket of bytes needs each frame's size, got {size}.")
+        rank = self._rank(float(score), self._rank.ordered)
+        expected = self._expected[int(rank * len(self._expected))]
+        return self.bucket.step(cost, expected > self._price(self.bucket.tokens, cost))
+
+    def threshold(self, tokens: float) -> float:
+        """The rank that a typical frame must exceed when `tokens` are left; 1 means never."""
+        if tokens + _ROUNDING < self._typical:
+            return 1.0
+        return bisect_right(self._expected, self._price(tokens, self._typical)) / len(self._expected)
+
+    def _price(self, tokens: float, cost: float) -> float:
+        refilled = tokens + self.bucket.rate
+        return self._value(refilled) - self._value(refilled - cost)
+
+    def _value(self, tokens: float) -> float:
+        steps = len(self._values) - 1
+        position = min(max(tokens / self.bucket.depth, 0.0), 1.0) * steps
+        level = min(int(position), steps - 1)
+        return self._values[level] + (position - level) * (self._values[level + 1] - self._values[level])
+
+
+def _finite(values: Values, name: str) -> np.ndarray:
+    array = np.asarray(values, np.float64)
+    if array.ndim != 1 or not len(array) or not np.isfinite(array).all():
+        raise InputError(f"Expected the calibration {name} as a list of finite numbers, with at least one.")
+    return array
