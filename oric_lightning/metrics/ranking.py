@@ -1,0 +1,138 @@
+"""mAP for any choice of offloaded images, with every box matched and sorted once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from oric_lightning.boxes.table import Boxes
+from oric_lightning.metrics.matching import IGNORED, counted, match
+from oric_lightning.metrics.metric import COCO, Metric
+from oric_lightning.metrics.precision import average_precision
+from oric_lightning.runtime.errors import InputError
+
+# Choices evaluated in one pass over the boxes: enough to fill the vector units, few enough for the cache.
+_CHOICES_PER_PASS = 64
+
+
+class RankedBoxes(NamedTuple):
+    """At one IoU threshold: the local and the offloaded boxes, class by class, most confident first."""
+
+    class_offsets: np.ndarray  # (classes + 1,)
+    image: np.ndarray  # (n,) the image's index
+    offloaded: np.ndarray  # (n,) whether the box is returned when its image is offloaded, or when it is kept
+    hit: np.ndarray  # (n,) whether it is a true positive
+
+
+class Ranking:
+    """Each image returns its `local` boxes if kept and its `offloaded` boxes if not."""
+
+    def __init__(self, labels: Boxes, local: Boxes, offloaded: Boxes, metric: Metric = COCO) -> None:
+        self.metric = metric
+        self.objects = labels.where(counted(labels, metric))
+        image = np.concatenate((local.image_index, offloaded.image_index))
+        class_id = np.concatenate((local.class_id, offloaded.class_id))
+        score = np.concatenate((local.score, offloaded.score))
+        matches = np.hstack((match(local, labels, metric), match(offloaded, labels, metric)))
+
+        # Equal confidences stay in image order, as in pycocotools.
+        order = np.argsort(image, kind="stable")
+        order = order[np.argsort(-score[order], kind="stable")]
+        order = order[group_by(class_id[order], len(labels.classes))[0]]
+        self.levels = []
+        for level in matches:
+            rows = order[level[order] != IGNORED]
+            offsets = np.searchsorted(class_id[rows], np.arange(len(labels.classes) + 1))
+            self.levels.append(RankedBoxes(offsets, image[rows], rows >= len(local), level[rows] >= 0))
+
+    def __len__(self) -> int:
+        """The number of images."""
+        return len(self.objects.images)
+
+    def class_ap(self, offload: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+        """(choices, classes) AP for (choices, images) offload masks; NaN for a class with no object.
+
+        `copies` says how often each image counts: 0 leaves it out, and a bootstrap repeats some.
+        """
+        copies = np.ones(len(self), np.int32) if copies is None else copies.astype(np.int32)
+        objects = np.bincount(
+            self.objects.class_id, copies[self.objects.image_index], len(self.objects.classes)
+        ).astype(np.int64)
+        parts = []
+        for start in range(0, len(offload), _CHOICES_PER_PASS):
+            sent = offload[start : start + _CHOICES_PER_PASS].T
+            weights = np.ascontiguousarray(np.stack((~sent, sent), axis=1) * copies[:, None, None])
+            levels = [_class_ap(*level, weights, objects, self.metric.is_coco) for level in self.levels]
+            parts.append(np.mean(levels, axis=0))
+        return np.concatenate(parts)
+
+    def mean_ap(self, offload: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+        """(choices,) mAP over the classes that have an object; NaN if none has."""
+        ap = self.class_ap(offload, copies)
+        present = ~np.isnan(ap[0])
+        return ap[:, present].mean(axis=1) if present.any() else ap[:, 0]
+
+    def extremes(self, copies: np.ndarray | None = None) -> tuple[float, float]:
+        """mAP with nothing offloaded, and with everything offloaded."""
+        nothing, everything = self.mean_ap(np.repeat([[False], [True]], len(self), axis=1), copies)
+        return float(nothing), float(everything)
+
+
+def mean_average_precision(boxes: Boxes, labels: Boxes, metric: Metric = COCO) -> float:
+    """One detector's mAP."""
+    if not counted(labels, metric).any():
+        raise InputError("The labels hold no object, so mAP is undefined.")
+    return Ranking(labels, boxes, boxes.where(np.zeros(len(boxes), bool)), metric).extremes()[0]
+
+
+@njit(cache=True, nogil=True)
+def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable counting sort of keys below `count`: the order, and where each key starts in it."""
+    offsets = np.zeros(count + 1, np.int64)
+    for key in keys:
+        offsets[key + 1] += 1
+    for key in range(count):
+        offsets[key + 1] += offsets[key]
+    cursor = offsets.copy()
+    order = np.empty(len(keys), np.int64)
+    for row, key in enumerate(keys):
+        order[cursor[key]] = row
+        cursor[key] += 1
+    return order, offsets
+
+
+@njit(cache=True, nogil=True)
+def _class_ap(
+    class_offsets: np.ndarray,
+    image: np.ndarray,
+    offloaded: np.ndarray,
+    hit: np.ndarray,
+    weights: np.ndarray,
+    objects: np.ndarray,
+    coco: bool,
+) -> np.ndarray:
+    """`weights[image, offloaded, choice]` is how often a box is listed under a choice."""
+    choices = weights.shape[2]
+    result = np.full((choices, len(objects)), np.nan)
+    for class_id in range(len(objects)):
+        if objects[class_id] == 0:
+            continue
+        ranks = np.empty((choices, objects[class_id]), np.int32)
+        listed = np.zeros(choices, np.int32)
+        found = np.zeros(choices, np.int32)
+        for row in range(class_offsets[class_id], class_offsets[class_id + 1]):
+            weight = weights[image[row], 1 if offloaded[row] else 0]
+            if hit[row]:
+                for choice in range(choices):
+                    for copy in range(weight[choice]):
+                        ranks[choice, found[choice]] = listed[choice] + copy + 1
+                        found[choice] += 1
+            for choice in range(choices):
+                listed[choice] += weight[choice]
+        for choice in range(choices):
+            result[choice, class_id] = average_precision(
+                ranks[choice], found[choice], listed[choice], objects[class_id], coco
+            )
+    return result
