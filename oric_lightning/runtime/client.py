@@ -24,6 +24,7 @@ from .detections import Detections
 from .errors import InputError
 
 _MAX_REPLY_BYTES = 16_000_000
+_SERVE_THE_BUNDLE = "Start it with `oric serve bundle=BUNDLE`."
 _STATUSES = {408: "timeout", 413: "refused", 422: "refused", 429: "overloaded", 503: "overloaded"}
 
 
@@ -68,7 +69,7 @@ class Client:
             if served != wanted:
                 raise InputError(
                     f"{self.url} has {len(theirs)} classes and this device {len(self.classes)}; class "
-                    f"{index} is {served!r} there and {wanted!r} here. Start it with `oric serve bundle=BUNDLE`."
+                    f"{index} is {served!r} there and {wanted!r} here. {_SERVE_THE_BUNDLE}"
                 )
 
     def detect(self, payload: wire.Payload, timeout: float = 2.0) -> Reply:
@@ -162,7 +163,7 @@ class Client:
         if code == 403:
             raise InputError(f"{self.url} refused this device: {_detail(body)}")
         if code == 409:
-            raise InputError(f"{self.url} has another class list. Start it with `oric serve bundle=BUNDLE`.")
+            raise InputError(f"{self.url} has another class list. {_SERVE_THE_BUNDLE}")
         if 300 <= code < 400:
             raise InputError(f"{self.url} redirects, and frames never follow. Give the server's own URL.")
 

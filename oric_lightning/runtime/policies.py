@@ -60,7 +60,7 @@ class _Ranks:
 
 
 class FixedRatio:
-    """Offloads what would have been in the top `ratio` of the calibration scores. `ratio` can be set at any time."""
+    """Offloads scores that rank in the top `ratio` of the calibration. `ratio` can be set at any time."""
 
     def __init__(self, scores: Values, ratio: float) -> None:
         self._rank = _Ranks(scores)

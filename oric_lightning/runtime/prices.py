@@ -23,8 +23,9 @@ def expected_rewards(scores: np.ndarray, rewards: np.ndarray) -> np.ndarray:
     places = (np.arange(len(ordered)) + 0.5) / len(ordered)
     kernel = np.exp(-0.5 * ((ranks[:, None] - ranks) / BLUR) ** 2)
     smooth = kernel @ np.interp(ranks, places, _rising(ordered)) / kernel.sum(1)
-    # A small sample can come out flat by chance, and a flat curve would ignore the scores.
-    prior = 2 * ranks * (abs(smooth.mean()) or 1.0)
+    # A small sample can come out flat by chance, and a flat curve would ignore the scores. So lean
+    # towards exponentially distributed rewards with the same mean.
+    prior = -np.log(1 - ranks) * (abs(smooth.mean()) or 1.0)
     return (1 - PRIOR_WEIGHT) * smooth + PRIOR_WEIGHT * prior
 
 

@@ -85,6 +85,7 @@ class _Stream:
         self._held_bytes = 0
         self._sending = 0
         self._allowed = limits.connections if live else 1
+        self._seconds_each = 1e-6
         self._stalled = False  # the last frame timed out, so nothing waits for the server
         self._reported: str | None = None
         self._stopping = self._finished = False
@@ -194,15 +195,20 @@ class _Stream:
             self._stop(error)
         with self._changed:
             if isinstance(outcome, Reply):
-                # As many at once as would use three quarters of the deadline: more would time each other out.
-                fitting = at_once * 0.75 * self._limits.deadline / max(time.monotonic() - started, 1e-6)
-                self._allowed = min(max(int(fitting), 1), self._limits.connections)
+                self._pace((time.monotonic() - started) / at_once)
             elif not outcome.sent:
                 entry.sent_bytes = 0
             self._learn(outcome)
             entry.outcome = entry.outcome or outcome
             self._sending -= 1
             self._changed.notify_all()
+
+    def _pace(self, seconds_each: float) -> None:
+        """Allow as many at once as fit in three quarters of the deadline: more would time each other out."""
+        # Slow to believe good news, since a frame may just have overtaken the others.
+        self._seconds_each = max(seconds_each, 0.9 * self._seconds_each)
+        fitting = int(0.75 * self._limits.deadline / self._seconds_each)
+        self._allowed = min(max(fitting, 1), self._limits.connections)
 
     def _learn(self, outcome: Reply | ServerError) -> None:
         status = outcome.status if isinstance(outcome, ServerError) else None
