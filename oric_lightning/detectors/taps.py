@@ -33,9 +33,10 @@ def tapping(network: nn.Module, named: Mapping[str, str], taps: Sequence[str]) -
 
     def recorder(tap: str, index: str) -> Callable[..., None]:
         def record(_layer: nn.Module, _inputs: Any, output: Any) -> None:
-            if index.isdigit() and not isinstance(output, Tensor):
-                several = output.values() if isinstance(output, Mapping) else output
-                output = dict(enumerate(several)).get(int(index))
+            if index:
+                several = list(_feature_maps(output))
+                choices = {str(number): several[number] for number in range(-len(several), len(several))}
+                output = choices.get(index)
             if tap in maps:
                 raise refusal(tap, "runs more than once in a pass")
             if not isinstance(output, Tensor) or output.ndim != 4:
@@ -57,6 +58,14 @@ def tapping(network: nn.Module, named: Mapping[str, str], taps: Sequence[str]) -
     for tap in layer_taps:
         if tap not in maps:
             raise refusal(tap, "is never run")
+
+
+def _feature_maps(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor) and output.ndim == 4:
+        yield output
+    elif isinstance(output, Mapping | list | tuple):
+        for part in output.values() if isinstance(output, Mapping) else output:
+            yield from _feature_maps(part)
 
 
 def shrink(pixels: Tensor) -> Tensor:

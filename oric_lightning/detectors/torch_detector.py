@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -17,6 +19,8 @@ from oric_lightning.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import torch
+
+    from oric_lightning.detectors.streams import Streams
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,21 +38,57 @@ class TorchDetector(Detector):
         check_share("conf", self.conf)
         check_count("max_det", self.max_det)
         check_count("batch_size", self.batch_size)
+        self._streams: Streams | None = None
 
     def fingerprint(self) -> dict[str, object]:
         return {self.library: version(self.library), "conf": float(self.conf), "max_det": self.max_det}
 
+    @cached_property
+    def model(self) -> Any:
+        """The network in eval mode. It stays float32 on the CPU: `detect` runs copies."""
+        import torch
+
+        with torch.inference_mode(False):  # tracing and autograd refuse tensors made in that mode
+            return self._load().eval().requires_grad_(False)
+
     def detect(self, images: Sequence[np.ndarray], taps: Sequence[str] = ()) -> DetectorOutput:
         import torch
 
+        from oric_lightning.detectors.streams import Streams
+
         if not len(images):
             return DetectorOutput([], {})
-        # Taps are hooks on the one shared network, so calls take turns.
-        with self.__dict__.setdefault("_lock", threading.Lock()), torch.inference_mode():
-            return self._detect(images, taps)
+        with self.__dict__.setdefault("_lock", threading.Lock()):
+            if self._streams is None or self._streams.threads != torch.get_num_threads():
+                self._streams = Streams(self._copy_network, self.torch_device)
+            # Padding to a neighbour's shape would make an image's boxes depend on its batch.
+            order = sorted(range(len(images)), key=lambda index: self._input_shape(images[index]))
+            parts = self._streams.map(
+                partial(self._detect_by_shape, taps), [images[index] for index in order]
+            )
+        outputs = [output for part in parts for output in part]
+        detections = [found for output in outputs for found in output.detections]
+        restore = np.argsort(order)
+        maps = {tap: np.concatenate([output.maps[tap] for output in outputs])[restore] for tap in taps}
+        return DetectorOutput([detections[index] for index in restore], maps)
+
+    def _detect_by_shape(
+        self, taps: Sequence[str], network: Any, images: Sequence[np.ndarray]
+    ) -> list[DetectorOutput]:
+        return [self._detect(network, list(alike), taps) for _, alike in groupby(images, self._input_shape)]
 
     @abstractmethod
-    def _detect(self, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput: ...
+    def _load(self) -> Any: ...
+
+    @abstractmethod
+    def _detect(self, network: Any, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput:
+        """One forward pass, over images that share their `_input_shape`."""
+
+    def _input_shape(self, image: np.ndarray) -> tuple[int, ...]:
+        return image.shape
+
+    def _copy_network(self) -> Any:
+        return copy.deepcopy(self.model).to(self.torch_device)
 
     @cached_property
     def torch_device(self) -> torch.device:
@@ -72,7 +112,7 @@ class TorchDetector(Detector):
 
     def __getstate__(self) -> dict[str, Any]:
         """The settings alone: a copy loads its own network."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__ if name in self.__dict__}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"_streams": None}
 
 
 def check_share(name: str, value: float) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from oric_lightning.detectors.torch_detector import TorchDetector, check_count, 
 from oric_lightning.detectors.weights import file_digest
 from oric_lightning.detectors.yolo_weights import find_weights, load_model
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.letterbox import letterbox
+from oric_lightning.runtime.letterbox import canvas, letterbox
 from oric_lightning.runtime.nms import non_max_suppression
 
 PRECISIONS = ("float32", "bfloat16", "float16")
@@ -25,9 +24,10 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 
 @dataclass(eq=False)
 class YoloDetector(TorchDetector):
-    """Gives the boxes of Ultralytics' `predict(rect=False)`, through the runtime's letterbox and NMS.
+    """Gives the boxes of Ultralytics' `predict`, through the runtime's letterbox and NMS.
 
-    `weights` is a .pt or .safetensors file, or an official name. See `yolo_network` for export and stages.
+    `weights` is a .pt or .safetensors file, or an official name. `model` is the fused DetectionModel;
+    see `yolo_network` for export and stages.
     """
 
     library = "ultralytics"
@@ -36,6 +36,7 @@ class YoloDetector(TorchDetector):
     imgsz: int = 640
     iou: float = 0.7
     precision: str = "float32"
+    rect: bool = False  # pad to the stride, not to a square: less work, but no taps
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,16 +50,6 @@ class YoloDetector(TorchDetector):
     @cached_property
     def weights_file(self) -> Path:
         return find_weights(self.weights)
-
-    @cached_property
-    def model(self) -> Any:
-        """The fused DetectionModel, in eval mode. It stays float32 on the CPU: `detect` runs a copy."""
-        import torch
-
-        with torch.inference_mode(False):  # tracing and autograd refuse tensors made in that mode
-            model = load_model(self.weights_file)
-        check_count("imgsz", self.imgsz, multiple=int(model.stride.max()))
-        return model
 
     @property
     def tap_layers(self) -> dict[str, int]:
@@ -77,33 +68,47 @@ class YoloDetector(TorchDetector):
             "imgsz": self.imgsz,
             "iou": float(self.iou),
             "precision": self.precision,
+            **({"rect": True} if self.rect else {}),
         }
 
+    def _load(self) -> Any:
+        model = load_model(self.weights_file)
+        check_count("imgsz", self.imgsz, multiple=int(model.stride.max()))
+        return model
+
     @cached_property
-    def _network(self) -> Any:
+    def _stride(self) -> int | None:
+        return int(self.model.stride.max()) if self.rect else None
+
+    def _input_shape(self, image: np.ndarray) -> tuple[int, ...]:
+        return canvas(image.shape, self.imgsz, self._stride)
+
+    def _copy_network(self) -> Any:
         import torch
 
         from oric_lightning.detectors.yolo_network import lower_precision
 
-        network = copy.deepcopy(self.model).to(self.torch_device, memory_format=torch.channels_last)
-        network.model[-1].shape = None  # it makes its anchors again, on this device
+        network = super()._copy_network().to(memory_format=torch.channels_last)
         if self.precision != "float32":
             lower_precision(network, getattr(torch, self.precision))
         return network
 
-    def _detect(self, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput:
+    def _detect(self, network: Any, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput:
         import torch
 
         from oric_lightning.detectors.taps import to_numpy
         from oric_lightning.detectors.yolo_network import TappedYolo
 
-        squares = np.stack(
-            [cv2.cvtColor(letterbox(image, self.imgsz), cv2.COLOR_BGR2RGB) for image in images]
+        if taps and self.rect:
+            raise InputError("Feature maps need one shape for all images. Set the detector's rect=false.")
+        size, stride = self.imgsz, self._stride
+        batch = np.stack(
+            [cv2.cvtColor(letterbox(image, size, stride), cv2.COLOR_BGR2RGB) for image in images]
         )
-        pixels = torch.from_numpy(squares).to(self.torch_device, getattr(torch, self.precision))
-        outputs, *maps = TappedYolo(self._network, taps)(pixels.div_(255).permute(0, 3, 1, 2))
+        pixels = torch.from_numpy(batch).to(self.torch_device).to(getattr(torch, self.precision))
+        outputs, *maps = TappedYolo(network, taps)(pixels.div_(255).permute(0, 3, 1, 2))
         detections = [
-            non_max_suppression(output, image.shape, self.imgsz, self.conf, self.iou, self.max_det)
+            non_max_suppression(output, image.shape, size, self.conf, self.iou, self.max_det, stride)
             for output, image in zip(outputs.cpu().numpy(), images, strict=True)
         ]
         return DetectorOutput(detections, to_numpy(dict(zip(taps, maps, strict=True))))

@@ -33,7 +33,7 @@ class TappedYolo(nn.Module):
         self.model = model
         self.taps = tuple(taps)
         self.named = {tap: f"model.{index}" for tap, index in tap_layers(model).items()}
-        self.eval()
+        self.training = False  # exporting restores this mode throughout
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         layers = [f"model.{tap}" if str(tap).isdigit() else tap for tap in self.taps]

@@ -18,10 +18,11 @@ def non_max_suppression(
     conf: float = 0.01,
     iou: float = 0.7,
     max_det: int = 100,
+    stride: int | None = None,
 ) -> Detections:
-    """The boxes of an image of `shape` (height, width) that was letterboxed to `size`.
+    """The boxes of an image of `shape` (height, width) that was letterboxed with `size` and `stride`.
 
-    `output` is (4 + classes, anchors): centre x, centre y, width and height in the square's pixels,
+    `output` is (4 + classes, anchors): centre x, centre y, width and height in the canvas's pixels,
     then a confidence per class. Each anchor proposes its best class, as in Ultralytics' `predict`.
     """
     best = output[4:].max(0)
@@ -33,7 +34,7 @@ def non_max_suppression(
     class_id = candidates[:, 4:].argmax(1).astype(np.int32)
     kept = suppress(xyxy, class_id, iou, max_det)
     score = best[anchors[kept]].astype(np.float32, copy=False)
-    return Detections(to_original(xyxy[kept], shape, size), class_id[kept], score)
+    return Detections(to_original(xyxy[kept], shape, size, stride), class_id[kept], score)
 
 
 def suppress(xyxy: np.ndarray, class_id: np.ndarray, iou: float, max_det: int) -> np.ndarray:

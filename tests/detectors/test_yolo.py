@@ -107,7 +107,7 @@ def test_any_layer_can_be_tapped(weak, scenes):
 def test_a_bad_tap_lists_the_valid_ones(weak, scenes, tap, reason):
     with pytest.raises(InputError, match=f"{reason}.*backbone, head_small.*pixels.*model.21"):
         weak.detect(scenes[:1], [tap])
-    assert not any(layer._forward_hooks for layer in weak._network.modules())
+    assert not any(layer._forward_hooks for layer in weak._streams.networks[0].modules())
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
