@@ -1,0 +1,135 @@
+"""3D boxes: accuracy and speed on rendered rooms, and the two real RGB-D folders. One thread.
+
+The method's settings were chosen on the rooms with seeds 1000 to 1009; these are other rooms.
+"""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from oric_lightning.depth.folder import read_folder
+from oric_lightning.depth.geometry import Box3D
+from oric_lightning.depth.replay import Replay
+from oric_lightning.depth.scene import Scene, blur_outside
+from oric_lightning.depth.sources import FileSource, LocalSource, encode
+from oric_lightning.runtime.images import decode_image
+from tests.depth.rendered import PATTERNS, record
+
+ROOMS = 20
+KINECT_COLOUR_FOCAL = 525
+
+
+def two_key_points(view):
+    """The paper's fit (Sections 4.4 and 4.5), on the same points and support plane as ours."""
+    rays = view.points - view.eye
+    distance = np.linalg.norm(rays, axis=1)
+    near = np.array([*view.points[distance.argmin(), :2], view.bottom])
+    far = view.points[distance.argmax()]
+    centre = (near + far) / 2
+    patch = view.points[np.argsort(rays @ rays.mean(0) / distance)[-64:]]
+    normal = np.linalg.eigh(np.cov(patch[:, :2].T))[1][:, 0]
+    height, thickness = abs(far[2] - near[2]), 2 * abs((centre - patch.mean(0))[:2] @ normal)
+    width = np.sqrt(max(np.sum((far - near) ** 2) - height**2 - thickness**2, 0))
+    return Box3D(centre, np.maximum([thickness, width, height], 0.02), np.arctan2(normal[1], normal[0]))
+
+
+def rendered():
+    ious, first, last = defaultdict(list), [], []
+    lifting, decoding, counts, shown, spurious = [], [], [], 0, 0
+    for pattern in PATTERNS:
+        for seed in range(ROOMS):
+            room, steps = record(seed, pattern)
+            scene, history = Scene(), defaultdict(list)
+            for shot, later in steps:
+                png = cv2.imencode(".png", (1000 * later.depth).astype(np.uint16))[1]
+                started = time.perf_counter()
+                cv2.imdecode(png, cv2.IMREAD_UNCHANGED)
+                decoded = time.perf_counter()
+                lifted = scene.add(later, shot.detections, shot.frame.camera)
+                lifting.append(time.perf_counter() - decoded)
+                decoding.append(decoded - started)
+                counts.append(len(lifted))
+                truths = [room.objects[index][1] for index in shot.shown]
+                for index, truth, item in zip(shot.shown, truths, lifted, strict=True):
+                    history[index].append(item.box.iou(truth) if item else 0)
+                    for row in (pattern, "all patterns"):
+                        ious[row].append(history[index][-1])
+                for row, seen_from in (("one frame", shot.frame.camera), ("one frame, not aligned", None)):
+                    alone = Scene().add(later, shot.detections, seen_from)
+                    for truth, item in zip(truths, alone, strict=True):
+                        ious[row].append(item.box.iou(truth) if item else 0)
+                        if seen_from:
+                            paper = two_key_points(*item.views.values()).iou(truth) if item else 0
+                            ious["one frame, two key points"].append(paper)
+            shown, spurious = shown + len(history), spurious + len(scene.objects) - len(history)
+            if pattern == "around":
+                first += [values[0] for values in history.values()]
+                last += [values[-1] for values in history.values()]
+    ious["around: first sight"], ious["around: last sight"] = first, last
+    print(f"{'':28}{'boxes':>6}{'IoU>=.25':>10}{'IoU>=.5':>9}{'mean':>7}")
+    for row, values in ious.items():
+        values = np.array(values)
+        print(
+            f"{row:28}{len(values):6}"
+            f"{np.mean(values >= 0.25):10.1%}{np.mean(values >= 0.5):9.1%}{values.mean():7.2f}"
+        )
+    print(f"The cache ends with {spurious} more objects than the {shown} shown.")
+    print(
+        f"Lifting a frame ({np.mean(counts):.1f} boxes; aligned, cut out, fitted and refined): "
+        f"mean {1e3 * np.mean(lifting):.1f} ms, 95th percentile {1e3 * np.percentile(lifting, 95):.1f} ms; "
+        f"{np.mean(lifting) / np.mean(decoding):.1f} x decoding its depth PNG"
+    )
+
+
+class Offloaded(LocalSource):
+    """What a server with this detector would be sent and would answer."""
+
+    def __init__(self, detector, blur):
+        super().__init__(detector)
+        self.blur = blur
+
+    def find(self, files, image, regions):
+        data = encode(blur_outside(image, regions) if self.blur else image)
+        return super().find(files, decode_image(data), regions)[0], len(data)
+
+
+def real(data):
+    from oric_lightning.detectors.yolo import YoloDetector
+
+    bedroom = read_folder(data / "rgbd/bedroom")
+    (step,) = Replay(bedroom, FileSource(bedroom.frames), Scene())
+    for name, truth, item in zip(step.files.boxes.names, step.files.boxes.truth, step.lifted, strict=True):
+        print(f"bedroom {name}: 3D IoU {item.box.iou(truth) if item else 0:.2f}")
+
+    kitchen, detector = read_folder(data / "rgbd/kitchen"), YoloDetector(data / "weights/yolo26n.pt")
+    baseline = None
+    for row, refresh, blur in (
+        ("every frame", 1, False),
+        ("cache", 30, False),
+        ("cache and regions", 30, True),
+    ):
+        replay = Replay(
+            kitchen, Offloaded(detector, blur), Scene(refresh=refresh), colour_focal=KINECT_COLOUR_FOCAL
+        )
+        sent = [step.sent for step in replay if step.detected]
+        baseline = baseline or sum(sent)
+        names = sorted(replay.source.classes[item.class_id] for item in replay.scene.objects)
+        print(
+            f"kitchen, {row}: {len(sent)} offloads, {sum(sent):,} bytes "
+            f"({1 - sum(sent) / baseline:.0%} saved), {names}"
+        )
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    with threadpool_limits(1):
+        if "real" not in sys.argv[1:]:
+            rendered()
+        if "rendered" not in sys.argv[1:]:
+            real(Path(os.environ["ORIC_DATA"]))

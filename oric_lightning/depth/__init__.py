@@ -1,0 +1,1 @@
+"""Oriented 3D boxes from 2D boxes, a depth frame and the camera's pose (after DeepMix)."""

@@ -1,0 +1,73 @@
+"""Where the 2D boxes come from: the folder's own files, a local detector or an edge server."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from oric_lightning.depth.folder import FrameFiles
+from oric_lightning.depth.scene import blur_outside
+from oric_lightning.detectors.base import Detector
+from oric_lightning.runtime.client import Client
+from oric_lightning.runtime.detections import Detections
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.wire import Payload
+
+JPEG_QUALITY = 90
+TIMEOUT = 30.0
+
+
+class Source(Protocol):
+    @property
+    def classes(self) -> Sequence[str]: ...
+
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+        """A picture's boxes, and the bytes sent to get them."""
+
+
+class FileSource:
+    def __init__(self, frames: Sequence[FrameFiles]) -> None:
+        if not any(files.boxes for files in frames):
+            raise InputError(f"{frames[0].depth.parent} has no boxes file. Give --weights or --server.")
+        self.classes = sorted({name for files in frames if files.boxes for name in files.boxes.names})
+
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+        if files.boxes is None:
+            return Detections.empty(), 0
+        class_id = np.array([self.classes.index(name) for name in files.boxes.names], np.int32)
+        return Detections(
+            files.boxes.xyxy / np.tile(image.shape[1::-1], 2), class_id, np.ones(len(class_id))
+        ), 0
+
+
+class LocalSource:
+    def __init__(self, detector: Detector) -> None:
+        self._detector, self.classes = detector, detector.classes
+
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+        return self._detector.detect([image]).detections[0], 0
+
+
+class ServerSource(Client):
+    """Takes the server's classes as its own, and sends detail only in the regions of interest."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        super().__init__(url, (), token)
+        code, body = self._request("/v1/classes", None, TIMEOUT)
+        self.close()
+        try:
+            super().__init__(url, json.loads(body)["classes"], token)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{url} lists no classes (HTTP {code}). Start it with `oric serve`.") from None
+
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+        data = encode(blur_outside(image, regions))
+        return self.detect(Payload(data), TIMEOUT).detections, len(data)
+
+
+def encode(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()

@@ -1,0 +1,149 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from oric_lightning.cli.main import main
+from tests.depth.rendered import HEIGHT, INTRINSICS, WIDTH
+from tests.depth.test_scene import CRATE, shot
+from tests.server.conftest import ServerProcess
+
+TILT = np.eye(4)
+TILT[:3] = np.c_[Rotation.from_rotvec([1.0, 0.4, -0.7]).as_matrix(), [5, -2, 1]]
+
+
+def write_frame(prefix, seen, truth=""):
+    cv2.imwrite(f"{prefix}color.jpg", np.where(seen.owner == 0, 200, 120).astype(np.uint8))
+    cv2.imwrite(f"{prefix}depth.png", np.rint(1000 * seen.frame.depth).astype(np.uint16))
+    left, top, right, bottom = seen.detections.xyxy[0] * [WIDTH, HEIGHT, WIDTH, HEIGHT]
+    return f"wooden crate {left} {top} {right - left} {bottom - top} {truth}\n"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Three frames in a world that is not level. The camera stands still for the last."""
+    folder = tmp_path_factory.mktemp("a séquence")
+    np.savetxt(folder / "camera-intrinsics.txt", INTRINSICS)
+    for name, position in (("8", (1.5, 0.5, 1.5)), ("9", (-1, 1.2, 1.5)), ("10", (-1, 1.2, 1.5))):
+        seen = shot(position)
+        (folder / f"{name}.boxes.txt").write_text(write_frame(folder / f"{name}.", seen))
+        np.savetxt(folder / f"{name}.pose.txt", TILT @ seen.frame.camera.pose)
+    return folder
+
+
+@pytest.fixture
+def folder(recorded, tmp_path):
+    return shutil.copytree(recorded, tmp_path / "in")
+
+
+def lift(folder, out, *options):
+    main(["lift", str(folder), "--out", str(out), *map(str, options)])
+    frames = [json.loads(line) for line in (out / "frames.jsonl").read_text().splitlines()]
+    return json.loads((out / "objects.json").read_text()), frames
+
+
+def test_boxes_are_written_in_the_poses_own_world(folder, tmp_path):
+    result, frames = lift(folder, tmp_path / "out")
+    (item,) = result["objects"]
+    assert (item["class"], item["views"]) == ("wooden crate", 2)
+    np.testing.assert_allclose(item["centre"], (TILT @ [*CRATE.centre, 1])[:3], atol=0.03)
+    np.testing.assert_allclose(item["size"], CRATE.size, atol=0.06)
+    assert abs(np.diag(np.transpose(item["rotation"]) @ TILT[:3, :3] @ CRATE.axes)).min() > 0.99
+    assert [frame["frame"] for frame in frames] == ["8", "9", "10"]
+    assert np.ptp(cv2.imread(str(tmp_path / "out/overlays/9.jpg")), axis=2).max() > 100  # the picture is grey
+
+
+def test_files_as_other_tools_save_them_give_the_same_boxes(folder, tmp_path):
+    clean = lift(folder, tmp_path / "clean")
+    for file in folder.glob("*.txt"):
+        file.write_bytes(
+            b"\xef\xbb\xbf" + file.read_bytes().replace(b" ", b",\t").replace(b"\n", b"\r\n\r\n")
+        )
+    for file in folder.glob("*.depth.png"):
+        depth = cv2.imread(str(file), cv2.IMREAD_UNCHANGED)
+        cv2.imwrite(str(file), np.where(depth == 0, np.uint16(65535), depth))
+    (folder / "._8.depth.png").write_bytes(b"")
+    assert lift(folder, tmp_path / "out") == clean
+
+
+def test_a_frame_that_lost_tracking_is_left_out_and_named(folder, tmp_path, capsys):
+    np.savetxt(folder / "9.pose.txt", np.full((4, 4), -np.inf))
+    assert [frame["frame"] for frame in lift(folder, tmp_path / "out")[1]] == ["8", "10"]
+    assert "Left out 1 frames with no finite pose, from 9" in capsys.readouterr().out
+
+
+def test_a_sun_rgbd_frame_is_scored_against_its_boxes(tmp_path, capsys):
+    seen = shot()
+    pose = seen.frame.camera.pose
+    truth = [*CRATE.centre - pose[:3, 3], *CRATE.size[[1, 0, 2]] / 2, *CRATE.axes[:2, 0]]
+    (tmp_path / "boxes.txt").write_text(write_frame(f"{tmp_path}/", seen, " ".join(map(str, truth))))
+    right, down, forward = pose[:3, :3].T
+    from_one = INTRINSICS + np.array([[0, 0, 1], [0, 0, 1], [0, 0, 0]])
+    np.savetxt(tmp_path / "calibration.txt", [np.r_[right, forward, -down], from_one.T.ravel()])
+    lift(tmp_path, tmp_path / "out")
+    assert float(capsys.readouterr().out.splitlines()[0].removeprefix("wooden crate: 3D IoU ")) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("9.pose.txt", None, "9.pose.txt: cannot be read"),
+        ("9.color.jpg", None, "9.color.jpg is missing"),
+        ("9.pose.txt", "1 0 0\n0 1 0\n0 0 1", "expected 16 numbers"),
+        ("9.pose.txt", "1 0 0 0\n0 1 0 0\n0 0 1 0\n3 2 1 1", "translation in the last column"),
+        ("camera-intrinsics.txt", "540 0 0\n0 540 0\n320 240 1", "fx 0 cx"),
+        ("camera-intrinsics.txt", "1000 0 640\n0 1000 480\n0 0 1", "intrinsics of the depth image"),
+        ("9.boxes.txt", "\ncrate 1 2 nan 4", "9.boxes.txt, line 2"),
+        ("9.boxes.txt", "crate 0.5 0.5 0.2 0.2", "in pixels"),
+        ("9.boxes.txt", "crate 0.9 10 10 20 20", "expected `class left top"),
+        ("9.depth.png", "", "16-bit"),
+    ],
+)
+def test_bad_files_are_named(folder, tmp_path, name, content, message):
+    (folder / name).unlink()
+    if content is not None:
+        (folder / name).write_text(content)
+    with pytest.raises(SystemExit, match=message):
+        lift(folder, tmp_path / "out")
+
+
+def test_a_wrong_depth_scale_is_refused(folder, tmp_path):
+    with pytest.raises(SystemExit, match="units per metre"):
+        lift(folder, tmp_path / "out", "--depth-scale", 1)
+
+
+def test_a_corrupt_picture_keeps_the_finished_work(folder, tmp_path):
+    (folder / "10.color.jpg").write_text("not a picture")
+    with pytest.raises(SystemExit, match=r"10\.color\.jpg"):
+        lift(folder, tmp_path / "out")
+    assert len(json.loads((tmp_path / "out/objects.json").read_text())["objects"]) == 1
+
+
+def test_an_edge_server_is_asked_only_about_new_views(folder, tmp_path, monkeypatch):
+    server = ServerProcess()
+    monkeypatch.setenv("ORIC_TOKEN", "a-token-for-this-test")
+    try:
+        server.start(token="a-token-for-this-test")
+        result, frames = lift(folder, tmp_path / "out", "--server", server.url, "--conf", 0.85)
+        server.kill()
+        with pytest.raises(SystemExit, match="oric serve"):
+            lift(folder, tmp_path / "out", "--server", server.url)
+    finally:
+        server.close()
+    assert [(frame["detected"], frame["bytes"] > 0) for frame in frames] == [
+        (True, True),
+        (True, True),
+        (False, False),
+    ]
+    assert {item["class"] for item in result["objects"]} == {"cat"}
+
+
+def test_a_local_detector_finds_a_cup_sized_cup_in_the_kitchen(real_data, tmp_path):
+    weights = real_data / "weights/yolo26n.pt"
+    result, frames = lift(real_data / "rgbd/kitchen", tmp_path, "--weights", weights, "--colour-focal", 525)
+    (cup,) = [item for item in result["objects"] if item["class"] == "cup"]
+    assert all(0.05 < side < 0.16 for side in cup["size"])
+    assert sum(frame["detected"] for frame in frames) < len(frames) / 2
