@@ -1,0 +1,1 @@
+"""Image retrieval that uploads a few projected features instead of pixels."""
