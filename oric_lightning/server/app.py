@@ -25,7 +25,6 @@ def create_app(backend: Backend[Input], batch_size: int = 8, queue_size: int = 6
     """Warms the backend up. At most `queue_size` frames are in the server at once; the rest get 503."""
     if min(batch_size, queue_size) < 1:
         raise InputError(f"Expected batch_size and queue_size from 1 up, got {batch_size} and {queue_size}.")
-    backend.warm_up()
     service = _Service(backend, batch_size, queue_size)
     app = FastAPI(lifespan=service.lifespan, openapi_url=None)
     app.add_route("/health", service.health)
@@ -38,6 +37,7 @@ class _Service(Generic[Input]):
     def __init__(self, backend: Backend[Input], batch_size: int, queue_size: int) -> None:
         self._backend = backend
         self._batcher = Batcher(backend, batch_size)
+        self._batcher.start()
         self._digest = wire.classes_digest(backend.classes)
         self._queue = asyncio.Semaphore(queue_size)
         # Pixels dwarf their files, so only the running batch and the next are decoded.
@@ -45,7 +45,6 @@ class _Service(Generic[Input]):
 
     @asynccontextmanager
     async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
-        self._batcher.start()
         yield
         self._batcher.stop()
 

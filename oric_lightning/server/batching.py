@@ -24,10 +24,13 @@ class Batcher(Generic[Input]):
         self._backend, self._batch_size = backend, batch_size
         self._waiting: queue.SimpleQueue[tuple[Input, Answer] | None] = queue.SimpleQueue()
         self._started: float | None = None
+        self._warm: Future[None] = Future()
         self._thread = Thread(target=self._run, name="detector", daemon=True)
 
     def start(self) -> None:
+        """Returns once the backend is warm. That happens on its own thread: torch keeps state per thread."""
         self._thread.start()
+        self._warm.result()
 
     def stop(self) -> None:
         self._waiting.put(None)
@@ -46,6 +49,12 @@ class Batcher(Generic[Input]):
         return answer
 
     def _run(self) -> None:
+        try:
+            self._backend.warm_up()
+        except BaseException as error:
+            self._warm.set_exception(error)
+            return
+        self._warm.set_result(None)
         batch: list[tuple[Input, Answer]] = []
         while (entry := self._waiting.get()) is not None:
             if entry[1].set_running_or_notify_cancel():

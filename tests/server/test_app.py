@@ -170,7 +170,7 @@ def test_waiting_frames_share_a_batch_and_a_crash_fails_only_its_own():
     with pytest.raises(RuntimeError, match=r"^The detector failed \(MemoryError\)\.$"):
         answers.pop(CRASHING_SHADE).result(30)
     assert [shade_of(answer.result(30)[0]) for answer in answers.values()] == [2, 4, 5, 6]
-    assert detector.batches[:3] == [[1], [2, 4, 5], [6, CRASHING_SHADE]]
+    assert detector.batches[:4] == [[0], [1], [2, 4, 5], [6, CRASHING_SHADE]]
     batcher.stop()
 
 
