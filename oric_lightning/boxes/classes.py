@@ -13,26 +13,24 @@ from oric_lightning.boxes.formats import dataset_yaml
 from oric_lightning.boxes.rows import some
 from oric_lightning.runtime.errors import InputError
 
-COCO = tuple(
-    re.split(
-        r",\s+",
-        """person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant,
-        stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe,
-        backpack, umbrella, handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat,
-        baseball glove, skateboard, surfboard, tennis racket, bottle, wine glass, cup, fork, knife, spoon, bowl,
-        banana, apple, sandwich, orange, broccoli, carrot, hot dog, pizza, donut, cake, chair, couch,
-        potted plant, bed, dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave,
-        oven, toaster, sink, refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush""",
-    )
+# fmt: off
+COCO = (
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat", "traffic light",
+    "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog", "horse", "sheep", "cow",
+    "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella", "handbag", "tie", "suitcase", "frisbee",
+    "skis", "snowboard", "sports ball", "kite", "baseball bat", "baseball glove", "skateboard", "surfboard",
+    "tennis racket", "bottle", "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple",
+    "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch",
+    "potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard",
+    "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase",
+    "scissors", "teddy bear", "hair drier", "toothbrush",
 )
+VOC = (
+    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable",
+    "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+)
+# fmt: on
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
-VOC = tuple(
-    re.split(
-        r",\s+",
-        """aeroplane, bicycle, bird, boat, bottle, bus, car, cat, chair, cow, diningtable, dog, horse, motorbike,
-        person, pottedplant, sheep, sofa, train, tvmonitor""",
-    )
-)
 _CLASS_SETS = {"coco": COCO, "voc": VOC}
 _VOC_TO_COCO = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
@@ -94,12 +92,15 @@ def map_classes(
                 f"data.class_map maps {name!r} to {target!r}, which is not among the labels' classes: "
                 f"{some(label_classes, 100)}."
             )
-    if tuple(detector_classes) == tuple(label_classes):
-        default = list(range(len(label_classes)))  # names may repeat
-    elif is_numbered(label_classes) and not chosen:
-        default = [index if index < len(label_classes) else -1 for index in range(len(detector_classes))]
-    else:
-        default = [find(name) for name in detector_classes]
+    default = [find(name) for name in detector_classes]
+    unnamed = is_numbered(label_classes) or (
+        is_numbered(detector_classes) and len(default) == len(label_classes)
+    )
+    # Equal lists also match by position, as names may repeat.
+    if tuple(detector_classes) == tuple(label_classes) or (
+        unnamed and not chosen and max(default, default=0) < 0
+    ):
+        default = [index if index < len(label_classes) else -1 for index in range(len(default))]
     pairs = zip(detector_classes, default, strict=True)
     return np.array([chosen.get(_spelling(name), index) for name, index in pairs], np.int64)
 

@@ -43,8 +43,8 @@ def complete_sizes(stated: np.ndarray, paths: Sequence[str], has_pixels: bool) -
     for index in np.flatnonzero(np.isnan(stated).any(1)):
         if not has_pixels:
             raise InputError(
-                f"{paths[index]}: boxes in pixels need the image's width and height, and the labels state none "
-                "(or 0). Set data.images to the folder of images."
+                f"{paths[index]}: boxes in pixels need the image's width and height, and the labels "
+                "state none (or 0). Set data.images to the folder of images."
             )
         sizes[index] = upright_size(paths[index])
     return sizes

@@ -51,7 +51,7 @@ def stem(file: str) -> str:
 def flat_names(files: Sequence[str]) -> list[str]:
     """Paths below their common folder as `yolo val` names its files: `a/1.jpg` is `a_1`."""
     paths = [file.replace("\\", "/") for file in files]
-    start = os.path.commonprefix(paths).rfind("/") + 1
+    start = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
     return [path[start : path.rfind("/") + 1].replace("/", "_") + stem(path) for path in paths]
 
 

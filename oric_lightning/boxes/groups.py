@@ -25,8 +25,9 @@ def group_names(rule: str, ids: Sequence[str], paths: Sequence[str]) -> list[str
         groups = _from_pattern(r"^(.+)[_-]" if rule == "prefix" else rule, ids)
     if missing := [name for name, group in zip(ids, groups, strict=True) if not group]:
         raise InputError(
-            f"data.groups={rule} gives no group for {len(missing):,} images ({some(missing)}). It can be folder, "
-            "prefix, a .csv file of `image,group` rows, or a regular expression that finds the group in an id."
+            f"data.groups={rule} gives no group for {len(missing):,} images ({some(missing)}). "
+            "It can be folder, prefix, a .csv file of `image,group` rows, or a regular expression that "
+            "finds the group in an id."
         )
     return groups
 

@@ -1,43 +1,66 @@
-"""Finding the image that another file's id refers to."""
+"""Finding the image that another file refers to."""
 
 from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from oric_lightning.boxes.folders import flat_names, stem
 from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
+from oric_lightning.runtime.errors import InputError
+
+_SEVERAL = -2
 
 
 class ImageIndex:
-    """Looks images up by id, then by flat name, then by file name, then by number (12 for `000012`)."""
+    """Looks images up by id, then by flat name or file name, then by number (12 for `000012`)."""
 
     def __init__(self, ids: Sequence[str], paths: Sequence[str]) -> None:
         self._ids, self._paths = ids, paths
         self._exact = {name: index for index, name in enumerate(ids)}
 
-    def find(self, names: Sequence[str]) -> np.ndarray:
-        """Each name's image index, or -1."""
+    def find(self, names: Sequence[str], paths: Sequence[str] | None = None) -> np.ndarray:
+        """Each name's image index, or -1. The names' own `paths` tell apart stems that repeat."""
         found = np.array([self._exact.get(name, -1) for name in names], np.int64)
         taken = set(found.tolist())
         for position in np.flatnonzero(found < 0):
-            name = _composed(names[position])
-            name = stem(name) if name.lower().endswith(IMAGE_SUFFIXES) else name
-            index = self._spellings.get(name, self._spellings.get(_unpadded(name), -1))
+            spellings = _spellings(names[position], paths[position] if paths else names[position])
+            matches = [self._aliases[spelling] for spelling in spellings if spelling in self._aliases]
+            index = next((match for match in matches if match != _SEVERAL), -1)
+            if matches and index < 0:
+                raise InputError(
+                    f"{paths[position] if paths else names[position]} could mean several images. Give it the "
+                    "image's folder too: keep the folders, or name it `folder_stem`, as `yolo val` does."
+                )
             if index not in taken:  # `1` and `01` in one source are two images
                 found[position] = index
                 taken.add(index)
         return found
 
     @cached_property
-    def _spellings(self) -> dict[str, int]:
-        ids = [_composed(name) for name in self._ids]
-        flat = map(_composed, flat_names(self._paths))
-        return _unambiguous(map(_unpadded, ids)) | _unambiguous(flat) | _unambiguous(ids)
+    def _aliases(self) -> dict[str, int]:
+        stems = [stem(path) for path in self._paths]
+        return (
+            _places(map(_unpadded, self._ids))
+            | _places(stems)
+            | _places(flat_names(self._paths))
+            | _places(self._ids)
+        )
+
+
+def _spellings(name: str, path: str) -> Iterator[str]:
+    """The name, its number, and its stem with more and more of its folders."""
+    name, path = (_composed(text).replace("\\", "/") for text in (name, path))
+    is_file = name != path or name.lower().endswith(IMAGE_SUFFIXES)
+    flat = stem(path) if is_file else path.rpartition("/")[2]
+    yield from (name, flat, _unpadded(flat))
+    for folder in reversed(path.split("/")[:-1]):
+        flat = f"{folder}_{flat}"
+        yield flat
 
 
 def _composed(name: str) -> str:
@@ -49,7 +72,7 @@ def _unpadded(name: str) -> str:
     return (name.lstrip("0") or "0") if name.isdecimal() else name
 
 
-def _unambiguous(names: Iterable[str]) -> dict[str, int]:
-    listed = list(names)
+def _places(names: Iterable[str]) -> dict[str, int]:
+    listed = [_composed(name) for name in names]
     counts = Counter(listed)
-    return {name: index for index, name in enumerate(listed) if counts[name] == 1}
+    return {name: index if counts[name] == 1 else _SEVERAL for index, name in enumerate(listed)}

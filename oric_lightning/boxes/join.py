@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from oric_lightning.boxes import numbering as numberings
-from oric_lightning.boxes.classes import ClassMap, is_numbered, map_classes
+from oric_lightning.boxes.classes import ClassMap, map_classes
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.image_index import ImageIndex
+from oric_lightning.boxes.numbering import DESCRIPTIONS, choose_numbering, read_numbers
 from oric_lightning.boxes.overlap import labels_under
 from oric_lightning.boxes.rows import Rows, some
 from oric_lightning.boxes.table import Boxes
@@ -24,171 +23,159 @@ class Outputs(NamedTuple):
     notes: tuple[str, ...]
 
 
-def join(
-    rows: Rows,
-    dataset: Dataset,
-    role: str = "detector",
-    class_map: ClassMap | None = None,
-    classes: Sequence[str] | None = None,
-    numbering: str | None = None,
-) -> Outputs:
-    """`classes` names the rows' class numbers where they are not the labels'; `role` is weak or strong."""
-    labels = dataset.labels
-    found = _find_images(rows, dataset, role)
-    rows = _normalised(rows, dataset, found)
-    image_index = found[rows.image_index]
-    if rows.names is None:
-        class_id, class_notes = _by_number(rows, dataset, image_index, role, class_map, classes, numbering)
-    else:
-        rows.refuse(rows.class_id >= len(rows.names), f"expected a class number below {len(rows.names)}")
-        class_id, class_notes = _by_name(rows.names, rows.class_id, labels.classes, role, class_map)
-    boxes, repeat_notes = tabulate(rows, labels.images, labels.classes, image_index, class_id)
-
-    notes = [f"{len(boxes):,} boxes from {rows.source} ({rows.format})", *class_notes, *repeat_notes]
-    if len(unknown := np.flatnonzero(found < 0)):
-        notes.append(
-            f"{len(unknown):,} images are not in the data set and are left out ({some(rows.images[i] for i in unknown)})"
-            + "; set data.images to keep images without a label file as backgrounds"
-            * (not dataset.has_pixels)
-        )
-    return _outputs(boxes, role, notes)
-
-
 def join_table(
     boxes: Boxes, dataset: Dataset, role: str = "detector", class_map: ClassMap | None = None
 ) -> Outputs:
-    """A table over the data set's images, in a detector's own classes, moved to the labels' classes."""
-    classes = dataset.labels.classes
-    class_id, notes = _by_name(boxes.classes, boxes.class_id, classes, role, class_map)
-    mapped = replace(
-        boxes.where(class_id >= 0), classes=classes, class_id=class_id[class_id >= 0].astype(np.int32)
+    """Align a table that is in a detector's own classes, and over any of the images, to the labels."""
+    rows = Rows(
+        source="the detector",
+        format=f"{len(boxes.classes):,} classes",
+        box_format="`x1 y1 x2 y2`, normalised",
+        where=lambda row: f"the {role} boxes of image {boxes.images[boxes.image_index[row]]!r}",
+        images=boxes.images,
+        image_index=boxes.image_index,
+        class_id=boxes.class_id,
+        xyxy=boxes.xyxy,
+        in_pixels=False,
+        names=boxes.classes,
+        score=boxes.score,
     )
-    return _outputs(mapped, role, [f"{len(mapped):,} boxes from the detector", *notes])
+    return Join(dataset, role, class_map)(rows)
 
 
-def _outputs(boxes: Boxes, role: str, notes: list[str]) -> Outputs:
-    if empty := np.count_nonzero(boxes.counts == 0):
-        notes.append(f"{empty:,} of {len(boxes.images):,} images have no detections")
-    if flat := np.count_nonzero(
-        (boxes.xyxy[:, 2] <= boxes.xyxy[:, 0]) | (boxes.xyxy[:, 3] <= boxes.xyxy[:, 1])
-    ):
-        notes.append(f"{flat:,} boxes have zero or negative size, and match nothing")
-    return Outputs(boxes, tuple(f"{role}: {note}" for note in notes))
+class Join:
+    """One detector's join. `role` names the detector in messages."""
 
+    def __init__(self, dataset: Dataset, role: str, class_map: ClassMap | None) -> None:
+        self.dataset, self.labels, self.role, self.class_map = dataset, dataset.labels, role, class_map
+        self.notes: list[str] = []
 
-def _find_images(rows: Rows, dataset: Dataset, role: str) -> np.ndarray:
-    """For each of the rows' images, its index in the data set, or -1."""
-    ours: Sequence[str] = dataset.labels.images
-    found = ImageIndex(ours, dataset.paths).find(rows.images)
-    if rows.by_number and dataset.image_numbers is not None and len(rows):
-        by_stem, ours = found, dataset.image_numbers
-        found = ImageIndex(ours, ours).find(rows.images)
-        if ((by_stem >= 0) & (by_stem != found)).any() and _stems_fit_better(rows, dataset, found, by_stem):
-            row = int(np.argmax((by_stem >= 0) & (by_stem != found)))
+    def __call__(
+        self, rows: Rows, classes: Sequence[str] | None = None, numbering: str | None = None
+    ) -> Outputs:
+        """`classes` names the rows' class numbers, where they are not the labels'."""
+        found = self._find_images(rows)
+        rows = self._normalised(rows, found)
+        image_index = found[rows.image_index]
+        if rows.names is not None:
+            rows.refuse(rows.class_id >= len(rows.names), f"expected a class number below {len(rows.names)}")
+            class_id = self._map_names(rows.names)[rows.class_id]
+        elif len(rows):
+            class_id = self._map_numbers(rows, image_index, classes, numbering)
+        else:
+            class_id = rows.class_id
+        boxes, repeats = tabulate(rows, self.labels.images, self.labels.classes, image_index, class_id)
+
+        notes = [f"{len(boxes):,} boxes from {rows.source} ({rows.format})", *self.notes, *repeats]
+        if empty := np.count_nonzero(boxes.counts == 0):
+            notes.append(f"{empty:,} of {len(boxes.images):,} images have no detections")
+        left, top, right, bottom = boxes.xyxy.T
+        if flat := np.count_nonzero((right <= left) | (bottom <= top)):
+            notes.append(f"{flat:,} boxes have zero or negative size, and match nothing")
+        return Outputs(boxes, tuple(f"{self.role}: {note}" for note in notes))
+
+    def _find_images(self, rows: Rows) -> np.ndarray:
+        """For each of the rows' images, its index in the data set, or -1."""
+        ours: Sequence[str] = self.labels.images
+        found = ImageIndex(ours, self.dataset.paths).find(rows.images, rows.paths)
+        if rows.by_number and self.dataset.image_numbers is not None:
+            by_stem, ours = found, self.dataset.image_numbers
+            found = ImageIndex(ours, ours).find(rows.images)
+            differs = np.flatnonzero((by_stem >= 0) & (by_stem != found))
+            if len(differs) and self._stems_fit_better(rows, found, by_stem):
+                image = by_stem[differs[0]]
+                raise InputError(
+                    f"{rows.source}: image_id {rows.images[differs[0]]} seems to mean "
+                    f"{self.dataset.paths[image]}, whose id in the labels is {ours[image]}. "
+                    "Give each result a `file_name`, or the labels' image id."
+                )
+        unknown = [rows.images[index] for index in np.flatnonzero(found < 0)]
+        if unknown and len(unknown) == len(found):
             raise InputError(
-                f"{rows.source}: image_id {rows.images[row]} seems to mean {dataset.paths[by_stem[row]]}, whose id "
-                f"in the labels is {ours[by_stem[row]]}. Give each result a `file_name`, or the labels' image id."
+                f"{rows.source}: no {self.role} output matches an image. The outputs have the ids "
+                f"{some(unknown)}; the labels have {some(ours)}. Check {self.role}.path and data.split."
             )
-    if len(found) and (found < 0).all():
-        raise InputError(
-            f"{rows.source}: no {role} output matches an image. The outputs have the ids {some(rows.images)}; "
-            f"the labels have {some(ours)}. Check {role}.path and data.split."
-        )
-    return found
+        if unknown:
+            can_be_backgrounds = not self.dataset.has_pixels and self.dataset.image_numbers is None
+            self.notes.append(
+                f"{len(unknown):,} images are not in the data set, and are left out ({some(unknown)})"
+                + "; set data.images to keep them as backgrounds" * can_be_backgrounds
+            )
+        return found
 
+    def _stems_fit_better(self, rows: Rows, by_id: np.ndarray, by_stem: np.ndarray) -> bool:
+        """Whether results that should hold the labels' image ids hold the file names' numbers instead."""
 
-def _stems_fit_better(rows: Rows, dataset: Dataset, by_id: np.ndarray, by_stem: np.ndarray) -> bool:
-    """Whether results that should hold annotation ids hold the numbers in the file names instead."""
+        def hits(found: np.ndarray) -> int:
+            _, under = self._labels_under(self._normalised(rows, found), found[rows.image_index])
+            return int((under >= 0).sum())
 
-    def hits(found: np.ndarray) -> int:
-        xyxy = _normalised(rows, dataset, found).xyxy
+        return bool((by_stem >= 0).sum() > (by_id >= 0).sum()) or hits(by_stem) > 2 * hits(by_id)
+
+    def _normalised(self, rows: Rows, found: np.ndarray) -> Rows:
+        return rows.normalised(self.dataset.sizes[found]) if rows.in_pixels and len(rows) else rows
+
+    def _labels_under(self, rows: Rows, image_index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert rows.score is not None
-        return np.count_nonzero(
-            labels_under(dataset.labels, found[rows.image_index], xyxy, rows.score)[1] >= 0
+        return labels_under(self.labels, image_index, rows.xyxy, rows.score)
+
+    def _map_names(self, names: Sequence[str]) -> np.ndarray:
+        """Each name's index among the labels' classes, or -1."""
+        ours = self.labels.classes
+        mapping = map_classes(names, ours, self.class_map)
+        if len(names) and (mapping < 0).all():
+            raise InputError(
+                f"None of the {self.role} detector's classes ({some(names, 10)}) is among the labels' "
+                f"({some(ours, 10)}). Map them, as in 'data.class_map={{{names[0]}:{ours[0]}}}'."
+            )
+        pairs = list(zip(names, mapping.tolist(), strict=True))
+        renamed = [f"{name} -> {ours[index]}" for name, index in pairs if index >= 0 and name != ours[index]]
+        self._list("classes are mapped", renamed)
+        self._list(
+            "classes are not in the labels, and are left out unless data.class_map maps them",
+            [name for name, index in pairs if index < 0],
         )
-
-    return (
-        np.count_nonzero(by_stem >= 0) > np.count_nonzero(by_id >= 0) or hits(by_stem) > 2 * hits(by_id) + 1
-    )
-
-
-def _normalised(rows: Rows, dataset: Dataset, found: np.ndarray) -> Rows:
-    if not rows.in_pixels:
-        return rows
-    return rows.normalised(dataset.sizes[found]) if len(rows) else replace(rows, in_pixels=False)
-
-
-def _by_name(
-    names: Sequence[str], class_id: np.ndarray, labelled: Sequence[str], role: str, class_map: ClassMap | None
-) -> tuple[np.ndarray, list[str]]:
-    mapping = map_classes(names, labelled, class_map)
-    if len(names) and (mapping < 0).all():
-        raise InputError(
-            f"None of the {role} detector's classes ({some(names, 10)}) is among the labels' ({some(labelled, 10)}). "
-            f"Map them with data.class_map={{{names[0]}:{labelled[0]}}}, or name the labels' with data.classes."
+        self._list(
+            "labelled classes are never given", [ours[i] for i in np.setdiff1d(range(len(ours)), mapping)]
         )
-    pairs = list(zip(names, mapping.tolist(), strict=True))
-    renamed = [
-        f"{name} -> {labelled[index]}" for name, index in pairs if index >= 0 and name != labelled[index]
-    ]
-    lists = {
-        "classes mapped": renamed,
-        "classes with no match in the labels, left out (see data.class_map)": [
-            name for name, index in pairs if index < 0
-        ],
-        "labelled classes that it never gives": [
-            labelled[i] for i in np.setdiff1d(range(len(labelled)), mapping)
-        ],
-    }
-    notes = [
-        f"{len(items)} {what}: {', '.join(items[:100])}{', ...' * (len(items) > 100)}"
-        for what, items in lists.items()
-        if items
-    ]
-    return mapping[class_id], notes
+        return mapping
 
-
-def _by_number(
-    rows: Rows,
-    dataset: Dataset,
-    image_index: np.ndarray,
-    role: str,
-    class_map: ClassMap | None,
-    classes: Sequence[str] | None,
-    numbering: str | None,
-) -> tuple[np.ndarray, list[str]]:
-    if not len(rows):
-        return rows.class_id, []
-    labelled = dataset.labels.classes
-    names = classes or labelled
-    open_ended = classes is None and dataset.category_ids is None and is_numbered(labelled)
-    numbers, number_index = np.unique(rows.class_id, return_inverse=True)
-    readings = numberings.read_numbers(numbers, names, None if classes else dataset.category_ids)
-    # COCO results use the labels' own ids, if the labels have any. Every other format counts from 0.
-    default = "from0" if not rows.keeps_order else "labels" if "labels" in readings else None
-    if numbering is None:
-        assert rows.score is not None
-        sample, under = labels_under(dataset.labels, image_index, rows.xyxy, rows.score)
-        to_labels = np.append(map_classes(names, labelled, class_map), -1)
-        voters, truth = number_index[sample[under >= 0]], under[under >= 0]
-        votes = {
-            name: np.count_nonzero(to_labels[index][voters] == truth) for name, index in readings.items()
-        }
-        numbering = numberings.choose_numbering(numbers, readings, votes, len(truth), default, open_ended)
+    def _map_numbers(
+        self, rows: Rows, image_index: np.ndarray, classes: Sequence[str] | None, numbering: str | None
+    ) -> np.ndarray:
+        """Each row's index among the labels' classes, or -1."""
+        names = classes or self.labels.classes
+        to_labels = np.append(self._map_names(names), -1)  # so that -1 stays -1
+        numbers, number_index = np.unique(rows.class_id, return_inverse=True)
+        readings = read_numbers(numbers, names, None if classes else self.dataset.category_ids)
+        # COCO results use the labels' own ids, if the labels have any. Every other format counts from 0.
+        default = ("labels" if "labels" in readings else None) if rows.is_coco else "from0"
         if numbering is None:
-            outside = np.flatnonzero(readings[default or "from0"][number_index] < 0)
-            place = rows.where(int(outside[0])) if len(outside) else str(rows.source)
-            raise numberings.unsettled(role, place, numbers, names, list(readings))
-    elif numbering not in readings:
-        raise InputError(
-            f"{role}.numbering is {numbering!r}; with these classes it can be: {', '.join(readings)}."
-        )
-    class_id = readings[numbering][number_index]
-    notes = [] if numbering == default else [f"classes are numbered {numberings.DESCRIPTIONS[numbering]}"]
-    if (class_id < 0).any():
-        unknown = numbers[readings[numbering] < 0].tolist()
-        notes.append(
-            f"{len(unknown)} class numbers have no match in the labels, and are left out ({some(unknown, 20)})"
-        )
-    mapped, name_notes = _by_name(names, class_id, labelled, role, class_map)
-    return np.where(class_id < 0, -1, mapped), notes + name_notes
+            sample, under = self._labels_under(rows, image_index)
+            voters, truth = number_index[sample[under >= 0]], under[under >= 0]
+            right = {name: to_labels[reading.class_id[voters]] == truth for name, reading in readings.items()}
+            numbering = choose_numbering(readings, right, default)
+        if numbering is None:
+            outside = np.flatnonzero(readings[default or "from0"].class_id[number_index] < 0)
+            raise InputError(
+                f"{rows.where(int(outside[0])) if len(outside) else rows.source}: the outputs number their "
+                f"classes from {numbers[0]} to {numbers[-1]}, and the files do not settle which of the "
+                f"{len(names)} classes ({some(names)}) each number means. Set {self.role}.numbering to one "
+                f"of: {', '.join(readings)}. If the detector has other classes than the labels, set "
+                f"{self.role}.classes to coco, voc, a file of names or a list."
+            )
+        if numbering not in readings:
+            raise InputError(
+                f"{self.role}.numbering is {numbering!r}; here it can be: {', '.join(readings)}."
+            )
+        if numbering != default:
+            self.notes.append(f"classes are numbered {DESCRIPTIONS[numbering]}")
+        class_id = readings[numbering].class_id
+        self._list("class numbers are not in the labels, and are left out", numbers[class_id < 0].tolist())
+        return to_labels[class_id][number_index]
+
+    def _list(self, what: str, items: Sequence[object], most: int = 100) -> None:
+        if items:
+            self.notes.append(
+                f"{len(items):,} {what}: {', '.join(map(str, items[:most]))}{', ...' * (len(items) > most)}"
+            )

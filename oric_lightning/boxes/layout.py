@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.boxes.rows import some
 from oric_lightning.runtime.errors import InputError
 
-_LABEL_FOLDERS = ("labels", "Annotations", "annotations")
+_LABEL_FOLDERS = ("Annotations", "labels", "annotations")
 _IMAGE_FOLDERS = ("images", "JPEGImages")
+_VALIDATION = ("val", "valid", "val2017")
+_COCO_START = re.compile(r'\s*\{\s*"(info|licenses|images|annotations|categories|type|videos)"')
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names")
 
 
@@ -36,12 +39,14 @@ def find_layout(path: Path, images: Path | None, split: str | None) -> Layout:
             return Layout(path, ".json", [str(path)], _images_of_json(path, images))
     elif yaml := _dataset_yaml_in(path):
         return _from_yaml(yaml, images, split)
-    elif inner := _first_folder(path, _LABEL_FOLDERS) or _split_folder(path, split):
+    elif (
+        inner := _first_folder(path, _LABEL_FOLDERS)
+        or _annotations_in(path, split)
+        or _split_folder(path, split)
+    ):
         return find_layout(inner, images, split)
     elif files := find_files(path, [".xml"]):
         return _with_voc_split(Layout(path, ".xml", files, _images_of_folder(path, images)), split)
-    elif annotations := _annotations_in(path, split):
-        return find_layout(annotations, images, split)
     elif files := find_files(path, [".txt"]):
         return Layout(path, ".txt", files, _images_of_folder(path, images), _names_near(path))
     raise InputError(
@@ -55,7 +60,13 @@ def _first_folder(parent: Path, names: tuple[str, ...]) -> Path | None:
 
 
 def _split_folder(parent: Path, split: str | None) -> Path | None:
-    return _first_folder(parent, ("val", "valid", "val2017") if split in (None, "val") else (str(split),))
+    found = _first_folder(parent, _VALIDATION if split in (None, "val") else (str(split),))
+    valid = [name for name in ("train", *_VALIDATION, "test") if (parent / name).is_dir()]
+    if found is None and (len(valid) > 1 or (split and valid)):
+        raise InputError(
+            f"{parent} has no split {split or 'val'!r}. Set data.split to one of: {', '.join(valid)}."
+        )
+    return found
 
 
 def _dataset_yaml_in(folder: Path) -> Path | None:
@@ -89,7 +100,7 @@ def _label_file(image: str) -> str:
 
 def _annotations_in(folder: Path, split: str | None) -> Path | None:
     files = sorted(
-        file for file in folder.glob("[!.]*.json") if _starts_an_object(file) and file.name != "notes.json"
+        file for file in folder.glob("[!.]*.json") if _starts_like_coco(file) and file.name != "notes.json"
     )
     for word in ("instances", split or "val"):
         files = [file for file in files if word in file.name] or files
@@ -100,9 +111,9 @@ def _annotations_in(folder: Path, split: str | None) -> Path | None:
     return next(iter(files), None)
 
 
-def _starts_an_object(file: Path) -> bool:
+def _starts_like_coco(file: Path) -> bool:
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(256).lstrip().startswith("{")
+        return _COCO_START.match(stream.read(256)) is not None
 
 
 def _with_voc_split(layout: Layout, split: str | None) -> Layout:

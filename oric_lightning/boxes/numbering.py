@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from oric_lightning.boxes.classes import COCO, COCO_CATEGORY_IDS, map_classes
-from oric_lightning.boxes.rows import some
-from oric_lightning.runtime.errors import InputError
+from oric_lightning.boxes.classes import COCO, COCO_CATEGORY_IDS, is_numbered, map_classes
 
 DESCRIPTIONS = {
     "labels": "as the labels' category ids",
@@ -16,68 +15,65 @@ DESCRIPTIONS = {
     "from1": "from 1",
     "coco": "with COCO's gaps",
 }
-_ENOUGH_VOTES = 5  # to overrule what the format itself says
+_WINS_TO_OVERRULE = 5  # boxes that must contradict what the format itself says
+
+
+class Reading(NamedTuple):
+    class_id: np.ndarray  # for each number, its index among the classes, or -1
+    possible: bool  # whether every number is accounted for
 
 
 def read_numbers(
     numbers: np.ndarray, classes: Sequence[str], category_ids: Sequence[int] | None
-) -> dict[str, np.ndarray]:
-    """For each numbering that could apply, the index in `classes` of each number, or -1."""
+) -> dict[str, Reading]:
+    """What the distinct `numbers` would mean under each numbering that applies to these classes."""
     count = len(classes)
-    readings = {} if category_ids is None else {"labels": _places(numbers, category_ids)}
-    readings["from0"] = np.where(numbers < count, numbers, -1)
-    readings["from1"] = np.where(numbers <= count, numbers - 1, -1)
-    coco = _places(numbers, COCO_CATEGORY_IDS)
-    by_name = map_classes(COCO, classes)
-    if (by_name >= 0).all():
-        readings["coco"] = np.where(coco >= 0, by_name[coco], -1)
-    elif count == len(COCO):
-        readings["coco"] = coco
+    # Without names, the last labelled class need not be the detector's last.
+    open_ended = category_ids is None and is_numbered(classes)
+    in_coco = _places(numbers, COCO_CATEGORY_IDS)
+    coco_to_classes = map_classes(COCO, classes)
+
+    def reading(class_id: np.ndarray, allow_others: bool | np.bool_ = False) -> Reading:
+        return Reading(class_id, bool(allow_others or (class_id >= 0).all()))
+
+    readings = {}
+    if category_ids is not None:
+        kept = _places(np.array(category_ids), COCO_CATEGORY_IDS)
+        part_of_coco = (kept >= 0).all() and (coco_to_classes[kept] == np.arange(count)).all()
+        readings["labels"] = reading(_places(numbers, category_ids), part_of_coco and (in_coco >= 0).all())
+    readings["from0"] = reading(np.where(numbers < count, numbers, -1), open_ended)
+    readings["from1"] = reading(np.where(numbers <= count, numbers - 1, -1), open_ended and numbers.min() > 0)
+    if open_ended or (coco_to_classes >= 0).all():
+        readings["coco"] = reading(np.where(in_coco >= 0, coco_to_classes[in_coco], -1), (in_coco >= 0).all())
     return readings
 
 
 def choose_numbering(
-    numbers: np.ndarray,
-    readings: dict[str, np.ndarray],
-    votes: dict[str, int],
-    voters: int,
-    default: str | None,
-    open_ended: bool,
+    readings: dict[str, Reading], right: dict[str, np.ndarray], default: str | None
 ) -> str | None:
     """The numbering that the files settle, or None.
 
-    `voters` confident boxes lie on a label, and `votes` says how many of them each numbering gives that
-    label's class. `default` is what the format itself says. With `open_ended` classes, numbers past the
-    last one are classes that no label uses.
+    Of the confident boxes that lie on a label, `right[numbering]` marks those that get the label's class.
+    `default` is what the format itself says; it stands unless the boxes contradict it.
     """
-    fitting = [
-        name
-        for name, index in readings.items()
-        if (index >= 0).all()
-        or (open_ended and name in ("from0", "from1") and (name == "from0" or numbers.min() > 0))
-    ]
-    if not fitting:
+    possible = [name for name, reading in readings.items() if reading.possible]
+    if not possible:
         return None
-    best = max(fitting, key=votes.__getitem__)
-    rivals = [name for name in fitting if not np.array_equal(readings[name], readings[best])]
-    if default in fitting:
-        overruled = votes[best] >= max(_ENOUGH_VOTES, voters / 2) and votes[best] > 2 * votes[default]
-        if not overruled:
-            return default
-    if all(votes[best] > votes[rival] and (2 * votes[best] > voters) for rival in rivals):
-        return best if 2 * votes[best] >= voters or (default is None and voters < _ENOUGH_VOTES) else None
-    return None
+    best = max(possible, key=lambda name: right[name].sum())
+    convincing = 2 * right[best].sum() >= len(right[best])
 
+    def lead_over(rival: str) -> int:
+        """The boxes that only `best` gets right, if they far outnumber those that only the rival does."""
+        wins, losses = (right[best] & ~right[rival]).sum(), (right[rival] & ~right[best]).sum()
+        return int(wins) if convincing and wins > 3 * losses else 0
 
-def unsettled(
-    role: str, place: str, numbers: np.ndarray, classes: Sequence[str], valid: Sequence[str]
-) -> InputError:
-    return InputError(
-        f"{place}: the {role} outputs number their classes from {numbers.min()} to {numbers.max()}, and the "
-        f"files do not settle which of the {len(classes)} classes ({some(classes)}) each number means. "
-        f"Set {role}.numbering to one of: {', '.join(valid)}. If the detector has other classes than the labels, "
-        f"set {role}.classes to coco, voc, a file of names or a list."
-    )
+    if default in possible and lead_over(default) < _WINS_TO_OVERRULE:
+        in_doubt = lead_over(default) > 1 and not right[default].any()
+        return None if in_doubt else default
+    rivals = [
+        name for name in possible if not np.array_equal(readings[name].class_id, readings[best].class_id)
+    ]
+    return best if convincing and all(map(lead_over, rivals)) else None
 
 
 def _places(numbers: np.ndarray, listed: Sequence[int]) -> np.ndarray:

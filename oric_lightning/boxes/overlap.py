@@ -1,4 +1,4 @@
-"""Which label lies under a confident box, whatever its class: evidence of how two files were meant to join."""
+"""Which label lies under a confident box, whatever its class: evidence of how two files should join."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from oric_lightning.boxes.formats import coco, npy, pixel_text, voc, yolo
 from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.groups import group_names
 from oric_lightning.boxes.image_index import ImageIndex
-from oric_lightning.boxes.join import Outputs, join
+from oric_lightning.boxes.join import Join, Outputs
 from oric_lightning.boxes.layout import Layout, find_layout
 from oric_lightning.boxes.rows import Rows, some
 from oric_lightning.boxes.tabulate import MAX_CLASSES, tabulate
@@ -63,7 +63,8 @@ def read_labels(
     labels, repeats = tabulate(rows, ids, names, place[rows.image_index], class_id)
 
     notes = [
-        f"{len(labels):,} objects of {len(names):,} classes in {len(ids):,} images from {layout.source} ({rows.format})",
+        f"{len(labels):,} objects of {len(names):,} classes in {len(ids):,} images "
+        f"from {layout.source} ({rows.format})",
         *repeats,
     ]
     if len(lost := np.flatnonzero(place < 0)):
@@ -117,7 +118,7 @@ def read_outputs(
             f"{rows.source} names its classes ({some(rows.names or ())}), but the labels only number theirs. "
             "Set data.classes to a list or a file of the labels' class names."
         )
-    return join(rows, dataset, role, class_map, names, numbering)
+    return Join(dataset, role, class_map)(rows, names, numbering)
 
 
 def _label_classes(rows: Rows, given: Sequence[str] | None) -> tuple[Sequence[str], np.ndarray]:
@@ -144,7 +145,7 @@ def _image_list(rows: Rows, layout: Layout, required: bool) -> tuple[list[str], 
     """The data set's image ids; their files, if any; and each one's index in `rows.images`, or -1."""
     files = layout.image_files
     ids = image_ids(files)
-    found = ImageIndex(ids, files).find(rows.images)
+    found = ImageIndex(ids, files).find(rows.images, rows.paths)
     if (found < 0).all():
         if required:
             raise InputError(
@@ -155,7 +156,7 @@ def _image_list(rows: Rows, layout: Layout, required: bool) -> tuple[list[str], 
     entry = np.full(len(ids), -1)
     entry[found[found >= 0]] = np.flatnonzero(found >= 0)
     # A COCO file lists its own images, in order. Elsewhere an image with no label file is a background.
-    order = found[found >= 0].tolist() if rows.keeps_order else sorted(range(len(ids)), key=ids.__getitem__)
+    order = found[found >= 0].tolist() if rows.is_coco else sorted(range(len(ids)), key=ids.__getitem__)
     return [ids[index] for index in order], files and [files[index] for index in order], entry[order]
 
 
@@ -177,8 +178,9 @@ def _output_rows(path: Path, dataset: Dataset, format: str | None, role: str) ->
     elif len(files := find_files(path, [".json", ".parquet"])) == 1:
         return _output_rows(Path(files[0]), dataset, format, role)
     raise InputError(
-        f"{role}.path: found no outputs at {path}. Expected a folder of .txt or .npy files (Ultralytics writes "
-        "them with save_txt=True save_conf=True), a COCO results .json file, or a .parquet table."
+        f"{role}.path: found no outputs at {path}. Expected a folder of .txt or .npy files "
+        "(Ultralytics writes them with save_txt=True save_conf=True), a COCO results .json file, "
+        "or a .parquet table."
     )
 
 

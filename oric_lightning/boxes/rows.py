@@ -19,7 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 class Rows:
     """Parallel arrays in file order. Values are checked here, where a row still has a file and a line."""
 
-    source: Path
+    source: Path | str
     format: str  # its name, for the summary
     box_format: str  # what the four numbers should be, for errors
     where: Callable[[int], str]  # a row's file and line
@@ -29,9 +29,10 @@ class Rows:
     xyxy: np.ndarray
     in_pixels: bool
     names: Sequence[str] | None = None
+    paths: Sequence[str] | None = None  # the file behind each of `images`, if there is one
     score: np.ndarray | None = None  # outputs only
     kind: np.ndarray | None = None  # labels only
-    keeps_order: bool = False  # whether tied rows stay in file order, as pycocotools leaves them
+    is_coco: bool = False  # if so, tied rows stay in file order, as pycocotools leaves them
     by_number: bool = False  # whether `images` are COCO image ids, not file names
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ def tabulate(
     content = (kind[ties], *rows.xyxy[ties].T[::-1], rows.class_id[ties], class_id[ties], key[tied])
     canonical = np.lexsort((ties, *content))
     repeats = ties[canonical][1:][np.all([np.diff(column[canonical]) == 0 for column in content], axis=0)]
-    order[tied] = ties[np.lexsort((ties, key[tied])) if rows.keeps_order else canonical]
+    order[tied] = ties[np.lexsort((ties, key[tied])) if rows.is_coco else canonical]
 
     notes = []
     if len(repeats):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from oric_lightning.boxes.classes import ClassMap, ClassNames
 from oric_lightning.boxes.dataset import Dataset
+from oric_lightning.boxes.folders import existing
 from oric_lightning.boxes.join import Outputs, join_table
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.detectors.base import Detector
+from oric_lightning.experiment.checks import check_pair, check_sizes, refuse_problems
 from oric_lightning.runtime.errors import InputError
 
 
@@ -60,6 +62,78 @@ class Demo(Data):
         return replace(dataset, notes=(*dataset.notes, "labels: the demo's scenes are synthetic"))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Coco(Data):
+    """COCO 2017: from `root` or a usual place, or else downloaded. Images are fetched only if needed."""
+
+    url: str
+    root: str | Path | None = None
+    images: str | Path | None = None
+    split: str = "val"
+
+    def read(self, cache_dir: Path, pixels: bool) -> Dataset:
+        from datamodules.downloads import download_archive
+
+        if self.split not in ("val", "train"):
+            raise InputError(f"data.split is {self.split!r}; COCO has labels for val and train.")
+        name = f"{self.split}2017"
+        file = f"annotations/instances_{name}.json"
+        labels = _find(self.root, [file, f"coco/{file}"])
+        labels = (
+            labels
+            or download_archive(f"{self.url}/annotations/annotations_trainval2017.zip", cache_dir) / file
+        )
+        dataset = read_labels(labels, self.images, split=self.split)
+        if pixels and not dataset.has_pixels:
+            return read_labels(
+                labels, download_archive(f"{self.url}/zips/{name}.zip", cache_dir), split=self.split
+            )
+        return dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Voc(Data):
+    """Pascal VOC: from `root` or a usual place, or else downloaded."""
+
+    url: str
+    root: str | Path | None = None
+    images: str | Path | None = None
+    year: int = 2007
+    split: str = "test"
+
+    def read(self, cache_dir: Path, pixels: bool) -> Dataset:
+        from datamodules.downloads import download_archive
+
+        archive = _VOC_ARCHIVES.get((self.year, self.split))
+        if archive is None:
+            valid = ", ".join(f"{year} {split}" for year, split in _VOC_ARCHIVES)
+            raise InputError(
+                f"VOC has no labels for {self.year} {self.split}. data.year and data.split can be: {valid}."
+            )
+        inner = f"VOCdevkit/VOC{self.year}"
+        found = _find(self.root, [f"VOC{self.year}", inner, f"VOC/{inner}"])
+        if found and (self.root or (found / "ImageSets" / "Main" / f"{self.split}.txt").is_file()):
+            dataset = read_labels(found, self.images, split=self.split, classes="voc")
+            if dataset.has_pixels or not pixels:
+                return dataset
+        folder = download_archive(f"{self.url}/voc{self.year}/{archive}", cache_dir) / inner
+        return read_labels(folder, self.images, split=self.split, classes="voc")
+
+
+_VOC_ARCHIVES = {
+    (2007, "test"): "VOCtest_06-Nov-2007.tar",
+    **{(2007, split): "VOCtrainval_06-Nov-2007.tar" for split in ("train", "val", "trainval")},
+    **{(2012, split): "VOCtrainval_11-May-2012.tar" for split in ("train", "val", "trainval")},
+}
+
+
+def _find(root: str | Path | None, names: Sequence[str]) -> Path | None:
+    """The first of the names under the user's root, else that root; without one, look in the usual places."""
+    given = None if root is None else existing(root, "data.root")
+    folders = [given] if given else [Path("datasets"), Path("../datasets")]
+    return next((folder / name for folder in folders for name in names if (folder / name).exists()), given)
+
+
 @dataclass(frozen=True)
 class SavedOutputs:
     """A detector's boxes in files, with the arguments of `read_outputs`."""
@@ -86,6 +160,8 @@ def load_pair(
             f"Saved outputs hold boxes only, so there is no {taps[0]!r} map to read. With weak=saved, use "
             "input=output. For a map, run the weak detector: weak=yolo weak.weights=FILE data.images=FOLDER."
         )
+    if live and not isinstance(data, Demo):
+        _refuse_demo_detectors(live, data, Path(cache_dir))
     dataset = data.read(Path(cache_dir), pixels=bool(live))
     if live and not dataset.has_pixels:
         role = next(iter(live))
@@ -93,6 +169,9 @@ def load_pair(
             f"The {role} detector has to run, and no images were found for these labels. "
             f"Set data.images=FOLDER, or give its outputs with {role}=saved {role}.path=PATH."
         )
+    findings = check_sizes(dataset) if live else []
+    if data.strict:
+        refuse_problems(findings)
     # Saved outputs go first: a fault in them should not wait for a detector's pass.
     outputs = {
         role: _read(source, dataset, role, data.class_map)
@@ -109,7 +188,29 @@ def load_pair(
     pair = Pair(
         dataset.labels, outputs["weak"].boxes, outputs["strong"].boxes, dataset.files, dataset.groups, notes
     )
-    return pair, maps.get("weak", {})
+    findings += check_pair(pair)
+    if data.strict:
+        refuse_problems(findings)
+    return replace(pair, notes=(*notes, *map(str, findings))), maps.get("weak", {})
+
+
+def _refuse_demo_detectors(live: Mapping[str, Detector], data: Data, cache_dir: Path) -> None:
+    """They are the default, so a forgotten setting leaves them in place."""
+    from datamodules import demo
+
+    roles = [
+        role
+        for role in live
+        if getattr(live[role], "weights", None) in map(demo.weights_file, demo.IMAGE_SIZES)
+    ]
+    if roles and not (
+        isinstance(data, Files) and data.read(cache_dir, False).labels.classes == tuple(demo.scenes.CLASSES)
+    ):
+        choices = [f"{role}=saved {role}.path=PATH, or {role}=yolo {role}.weights=FILE" for role in roles]
+        raise InputError(
+            f"The demo's {' and '.join(roles)} detector can find only the demo's shapes. "
+            f"For other data, set {'; and '.join(choices)}."
+        )
 
 
 def _read(saved: SavedOutputs, dataset: Dataset, role: str, class_map: ClassMap | None) -> Outputs:

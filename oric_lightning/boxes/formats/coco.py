@@ -78,8 +78,9 @@ def read_labels(file: Path) -> Annotations:
         labels.corners(),
         in_pixels=True,
         names=[name for _, name in named],
+        paths=names,
         kind=np.select([crowd > 0, difficult > 0], [Kind.CROWD, Kind.DIFFICULT], Kind.NORMAL),
-        keeps_order=True,
+        is_coco=True,
     )
     sizes = np.column_stack([images.numbers(key, default=0) for key in ("width", "height")])
     has_videos = all("video_id" in image for image in images.records)
@@ -122,8 +123,9 @@ def read_outputs(file: Path) -> Rows:
         results.corners(),
         in_pixels=True,
         names=names,
+        paths=file_names,
         score=results.numbers("score"),
-        keeps_order=True,
+        is_coco=True,
         by_number=file_names is None,
     )
 

@@ -27,5 +27,6 @@ def read_outputs(source: Path, lines: Lines) -> Rows:
         values[:, 1:],
         in_pixels=True,
         names=None if numbered else names,
+        paths=lines.files,
         score=values[:, 0],
     )

@@ -48,6 +48,7 @@ def read_labels(source: Path, files: Sequence[str]) -> tuple[Rows, np.ndarray]:
         np.array(corners, float).reshape(-1, 4),
         in_pixels=True,
         names=classes,
+        paths=files,
         kind=np.array(kinds, np.uint8),
     )
     stated = np.array(sizes, float).reshape(-1, 2)

@@ -48,7 +48,8 @@ def from_numbers(
     for rows, values in groups:
         if values.shape[1] == 7 and _are_track_ids(values[:, 6]):
             values = values[:, :6]
-        if _is_shape(values.shape[1]) or (_are_track_ids(values[:, -1]) and values[:, -1].max() > 1):
+        tracked = _are_track_ids(values[:, -1]) and values[:, -1].max() > 1 >= values[:, 1:-1].max(initial=0)
+        if tracked or _is_shape(values.shape[1]):
             raise InputError(
                 f"{where(rows[0])}: the row has no confidence; expected `{OUTPUT}`. "
                 "Save the predictions again with save_conf=True."
@@ -89,16 +90,26 @@ def _rows(
     xyxy = table[:, 1:]
     # Unclipped predictions reach well past the border, but their centres stay near the image.
     with np.errstate(invalid="ignore"):
-        centre = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-    far = np.isfinite(centre) & (np.abs(centre - 0.5) > 1.5)
+        centre, size = (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
+    far = np.isfinite(size) & ((np.abs(centre - 0.5) > 1.5) | (size > (2 if score is None else 20)))
     if far.any():
         raise InputError(
-            f"{where(np.nonzero(far)[0][0])}: the coordinates look like pixels. Expected `{LABEL}` from 0 to 1: "
-            "divide them by the image's width and height."
+            f"{where(np.nonzero(far)[0][0])}: the coordinates look like pixels. Expected `{LABEL}` "
+            "from 0 to 1: divide them by the image's width and height."
             + " For rows of `class confidence x1 y1 x2 y2`, set the detector's format=pixels."
             * (score is not None)
         )
     box_format = "`cx cy w h`, normalised"
     return Rows(
-        source, format, box_format, where, image_ids(files), file_index, table[:, 0], xyxy, False, score=score
+        source,
+        format,
+        box_format,
+        where,
+        image_ids(files),
+        file_index,
+        table[:, 0],
+        xyxy,
+        False,
+        paths=files,
+        score=score,
     )

@@ -1,0 +1,9 @@
+# COCO 2017. Found at `root` or under ./datasets or ../datasets, or else downloaded into the cache (1 GB).
+_target_: oric_lightning.experiment.sources.Coco
+_convert_: all
+root: null # a folder with annotations/instances_val2017.json
+images: null # the folder of images, if it is not in the usual place under the root
+split: val # or train (19 GB)
+url: https://s3.amazonaws.com/images.cocodataset.org
+class_map: null
+strict: true

@@ -1,0 +1,177 @@
+"""What every run checks first: a misread file would train a confident estimator on nonsense."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from oric_lightning.boxes.dataset import Dataset
+from oric_lightning.boxes.image_files import upright_size
+from oric_lightning.boxes.overlap import labels_under
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.boxes.table import Boxes, Kind
+from oric_lightning.metrics import mean_average_precision
+from oric_lightning.runtime.errors import InputError
+
+PROBLEM, WARNING = "problem", "warning"
+NEAR_ZERO_MAP = 0.02
+ENOUGH = 20  # boxes or images; with fewer, bad luck can look like a misread
+
+
+class Finding(NamedTuple):
+    level: str  # a problem stops the run, unless data.strict is false
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.text}"
+
+
+class _BoxFormat(NamedTuple):
+    """Between two corners and the format's own two pairs of numbers."""
+
+    write: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    read: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+_BOX_FORMATS = {
+    "x1 y1 x2 y2": _BoxFormat(lambda low, high: (low, high), lambda low, high: (low, high)),
+    "left top w h": _BoxFormat(lambda low, high: (low, high - low), lambda low, size: (low, low + size)),
+    "cx cy w h": _BoxFormat(
+        lambda low, high: ((low + high) / 2, high - low),
+        lambda centre, size: (centre - size / 2, centre + size / 2),
+    ),
+}
+
+
+def check_pair(pair: Pair) -> list[Finding]:
+    """Signs that labels and boxes were misread, or do not belong together."""
+    labels = pair.labels
+    findings = list(_check_labels(labels))
+    for role, boxes in (("weak", pair.weak), ("strong", pair.strong)):
+        findings += _check_detector(role, boxes, labels)
+    labelled = labels.counts > 0
+    unseen = np.count_nonzero(labelled & (pair.weak.counts == 0) & (pair.strong.counts == 0))
+    if 2 * unseen > labelled.sum():
+        findings.append(
+            Finding(
+                _level(unseen),
+                f"Neither detector has a box for {unseen:,} of the {labelled.sum():,} images with objects. "
+                "If the outputs cover one split, choose it with data.split or data.images.",
+            )
+        )
+    return findings
+
+
+def check_sizes(dataset: Dataset) -> list[Finding]:
+    """Labels in pixels must describe the image that a detector sees. A resized copy is fine."""
+    for index in np.flatnonzero(~np.isnan(dataset.stated_sizes[:, 0])):
+        try:
+            width, height = upright_size(dataset.paths[index])
+        except InputError:
+            continue  # the detector's pass names it, and keeps its work on the others
+        stated_width, stated_height = dataset.stated_sizes[index]
+        if abs(np.log(width / height * stated_height / stated_width)) > 0.05 and np.isclose(
+            width / height, stated_height / stated_width, rtol=0.02
+        ):
+            text = (
+                f"{dataset.paths[index]} is {width}x{height} once its EXIF orientation is applied, but its "
+                f"labels state {stated_width:g}x{stated_height:g}. If they were drawn on the upright image, "
+                "correct the stated size; if not, remove the file's EXIF orientation."
+            )
+            return [Finding(PROBLEM, text)]
+    return []
+
+
+def refuse_problems(findings: list[Finding]) -> None:
+    if problems := [finding.text for finding in findings if finding.level == PROBLEM]:
+        raise InputError(
+            "\n".join(problems) + "\n`oric check` with the same settings draws the boxes. If they are right, "
+            "set data.strict=false."
+        )
+
+
+def _level(evidence: int) -> str:
+    return PROBLEM if evidence >= ENOUGH else WARNING
+
+
+def _check_labels(labels: Boxes) -> Iterator[Finding]:
+    outside = np.flatnonzero((np.abs(labels.xyxy - 0.5) > 0.6).any(1))
+    if len(outside):
+        yield Finding(
+            WARNING,
+            f"{len(outside):,} of {len(labels):,} labels reach well outside their image, such as in "
+            f"{labels.images[labels.image_index[outside[0]]]!r}. Check their box format and stated sizes.",
+        )
+
+
+def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]:
+    if not len(boxes):
+        yield Finding(WARNING, f"The {role} detector found nothing, so its mAP is 0.")
+        return
+    # A working detector is mostly right about its best boxes, if we take fewer than there are objects.
+    rows, under = labels_under(labels, boxes.image_index, boxes.xyxy, boxes.score)
+    best = slice(max(len(labels) // 2, ENOUGH))
+    rows, under = rows[best], under[best]
+    on_label = under >= 0
+    right = np.mean(under == boxes.class_id[rows])
+    causes = list(_confused_classes(role, labels, boxes.class_id[rows[on_label]], under[on_label]))
+    if on_label.mean() < 0.5:
+        causes += _other_box_format(role, boxes, labels, rows, int(on_label.sum()))
+    yield from causes
+    if right >= 0.25 or not (labels.kind == Kind.NORMAL).any():
+        return
+    value = mean_average_precision(boxes, labels)
+    text = (
+        f"The {role} detector's mAP is {value:.3f}: of its {len(rows):,} most confident boxes, "
+        f"{on_label.mean():.0%} lie on a label and {right:.0%} also have its class."
+    )
+    if not causes:
+        text += (
+            f" Check {role}.numbering, {role}.classes and data.class_map."
+            if on_label.mean() > 2 * right + 0.25
+            else " Check that they are for these images, at their original size, and the box format."
+        )
+    if value < NEAR_ZERO_MAP:
+        yield Finding(_level(len(boxes)), text)
+    elif value < 0.25:
+        yield Finding(WARNING, text)
+
+
+def _confused_classes(role: str, labels: Boxes, given: np.ndarray, actual: np.ndarray) -> Iterator[Finding]:
+    """A class whose boxes nearly all lie on one other class is misnumbered, not hard."""
+    totals = np.bincount(given)
+    pairs, counts = np.unique(np.column_stack((given, actual)), axis=0, return_counts=True)
+    steady = (pairs[:, 0] != pairs[:, 1]) & (counts >= 5) & (counts >= 0.8 * totals[pairs[:, 0]])
+    if steady.any():
+        worst = pairs[steady][np.argsort(-counts[steady])[:3]]
+        examples = ", ".join(
+            f"{labels.classes[ours]!r} on {labels.classes[theirs]!r}" for ours, theirs in worst
+        )
+        wrong = int(counts[steady].sum())
+        yield Finding(
+            _level(wrong) if wrong > len(given) / 4 else WARNING,
+            f"The {role} detector's boxes keep lying on another class: {examples}. If its classes are in "
+            f"another order than the labels', set {role}.classes, {role}.numbering or data.class_map.",
+        )
+
+
+def _other_box_format(
+    role: str, boxes: Boxes, labels: Boxes, rows: np.ndarray, hits: int
+) -> Iterator[Finding]:
+    """Try the same numbers in each other box format."""
+    trials = {}
+    for expected, written in _BOX_FORMATS.items():
+        numbers = written.write(boxes.xyxy[rows, :2], boxes.xyxy[rows, 2:])
+        for actual, other in _BOX_FORMATS.items():
+            xyxy = np.hstack(other.read(*numbers))
+            under = labels_under(labels, boxes.image_index[rows], xyxy, boxes.score[rows])[1]
+            trials[expected, actual] = np.count_nonzero(under >= 0)
+    (expected, actual), most = max(trials.items(), key=lambda trial: trial[1])
+    if most > max(2 * hits + 2, len(rows) / 3):
+        yield Finding(
+            _level(most),
+            f"The {role} boxes seem to be `{actual}` where the box format is `{expected}`: read that way, "
+            f"{most / len(rows):.0%} of the most confident lie on a label, not {hits / len(rows):.0%}.",
+        )

@@ -1,0 +1,111 @@
+"""Dataset YAMLs, splits and groups."""
+
+import pytest
+
+from oric_lightning.boxes.read import read_labels
+from oric_lightning.runtime.errors import InputError
+from tests.boxes.writers import voc_xml, write, write_images
+
+LABEL = "1 0.5 0.5 0.5 0.5\n"
+
+
+def yolo_set(root, images):
+    write_images(root, images)
+    for image in images:
+        write((root / image.replace("images/", "labels/")).with_suffix(".txt"), LABEL)
+
+
+@pytest.mark.parametrize(
+    "names", ["names: [no, 007]", "names:\n  1: 007\n  0: no", "nc: 2\nnames: ['no', '007']"]
+)
+def test_a_roboflow_yaml_is_read_and_its_script_is_not_run(names, tmp_path):
+    root, mark = tmp_path / "set", tmp_path / "ran"
+    yolo_set(root, ["valid/images/a.jpg", "train/images/b.jpg"])
+    script = f"download: |\n  open({str(mark)!r}, 'w')"
+    file = write(
+        root / "data.yaml", f"train: ../train/images\nval: ../valid/images\ntest: gone\n{names}\n{script}"
+    )
+    labels = read_labels(file).labels
+    assert (labels.images, labels.classes) == (("a",), ("no", "007"))
+    assert read_labels(root, split="train").labels.images == ("b",)
+    with pytest.raises(InputError, match="'gone' was not found"):
+        read_labels(file, split="test")
+    with pytest.raises(InputError, match="one of: train, val, test"):
+        read_labels(file, split="dev")
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "text"),
+    [
+        ("set", "val: [images/x, images/y]"),
+        ("set", "path: /another/machine\nval: images"),
+        ("set", "path: C:\\data\\set\nval: .\\images"),
+        ("set", "val: val.txt"),
+        ("configs", "path: ../set\nval: images"),
+    ],
+)
+def test_ways_to_list_a_split(place, text, tmp_path):
+    yolo_set(tmp_path / "set", ["images/x/a.jpg", "images/y/b.jpg"])
+    write(tmp_path / "set" / "val.txt", "./images/x/a.jpg\r\n./images/y/b.jpg\r\n")
+    dataset = read_labels(write(tmp_path / place / "my.yaml", f"{text}\nnames: [cat, dog]"))
+    assert dataset.labels.counts.tolist() == [1, 1]
+    assert all(file.is_file() for file in dataset.files)
+
+
+def test_without_a_yaml_the_validation_folder_is_chosen(tmp_path):
+    yolo_set(tmp_path, ["images/train/a.jpg", "images/val/b.jpg"])
+    for path, images in ((tmp_path, None), (tmp_path / "labels", tmp_path / "images")):
+        dataset = read_labels(path, images)
+        assert (dataset.labels.images, dataset.has_pixels) == (("b",), True)
+    assert read_labels(tmp_path, split="train").labels.images == ("a",)
+    with pytest.raises(InputError, match="no split 'test'"):
+        read_labels(tmp_path, split="test")
+
+
+def test_a_label_past_the_named_classes_is_an_error(tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg"])
+    with pytest.raises(InputError, match=r"a\.txt, line 1 .*from 0 to 0"):
+        read_labels(write(tmp_path / "data.yaml", "val: images\nnames: [cat]"))
+
+
+def test_voc_splits(tmp_path):
+    for image, split in (("a", "trainval"), ("b", "test")):
+        write(tmp_path / "Annotations" / f"{image}.xml", voc_xml([("cat", (1, 1, 9, 9), "")]))
+        write(tmp_path / "ImageSets" / "Main" / f"{split}.txt", f"{image}\n")
+        write_images(tmp_path / "JPEGImages", [f"{image}.jpg"])
+    assert [file.name for file in read_labels(tmp_path).files] == ["b.jpg"]
+    assert read_labels(tmp_path, tmp_path / "JPEGImages", split="trainval").labels.images == ("a",)
+    with pytest.raises(InputError, match="one of: test, trainval"):
+        read_labels(tmp_path, split="val")
+
+
+def test_a_path_without_labels_says_what_is_valid(tmp_path):
+    with pytest.raises(InputError, match=r"found no labels .* YOLO \.txt or VOC \.xml"):
+        read_labels(tmp_path)
+    with pytest.raises(InputError, match=r"data\.labels: .* does not exist"):
+        read_labels(tmp_path / "gone")
+
+
+@pytest.mark.parametrize("rule", ["folder", "prefix", r"cam(\d)", "table"])
+def test_groups(rule, tmp_path):
+    yolo_set(tmp_path, ["images/x/cam1_1.jpg", "images/x/cam1_2.jpg", "images/y/cam2_1.jpg"])
+    table = write(tmp_path / "groups.csv", "image;video\ncam2_1.jpg;b\ncam1_2.jpg;a\ncam1_1;a\n")
+    assert read_labels(tmp_path, groups=str(table) if rule == "table" else rule).groups.tolist() == [0, 0, 1]
+
+
+def test_an_image_without_a_group_is_an_error(tmp_path):
+    yolo_set(tmp_path, ["images/cam1_1.jpg", "images/loose.jpg"])
+    with pytest.raises(InputError, match=r"no group for 1 images \('loose'\)"):
+        read_labels(tmp_path, groups="prefix")
+
+
+def test_coco_video_ids_are_groups(tmp_path):
+    document = {
+        "images": [
+            {"id": n, "file_name": f"{n}.jpg", "width": 9, "height": 9, "video_id": n // 2} for n in (2, 0, 1)
+        ],
+        "annotations": [{"image_id": 0, "category_id": 1, "bbox": [1, 1, 5, 5]}],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    assert read_labels(write(tmp_path / "labels.json", document)).groups.tolist() == [0, 0, 1]
