@@ -74,7 +74,7 @@ def to_ultralytics(boxes: Boxes, images: Mapping[str, np.ndarray]) -> list[Any]:
         if image not in places:
             raise InputError(f"The table has no image {image!r}.")
         xyxy, class_id, score = boxes.detections(places[image])
-        table = np.column_stack((xyxy * np.tile(pixels.shape[1::-1], 2), score, class_id))
+        table: Any = np.column_stack((xyxy * np.tile(pixels.shape[1::-1], 2), score, class_id))
         results.append(Results(pixels, f"{image}.jpg", dict(enumerate(boxes.classes)), boxes=table))
     return results
 

@@ -40,7 +40,7 @@ class Dataset:
 
 def complete_sizes(stated: np.ndarray, paths: Sequence[str], has_pixels: bool) -> np.ndarray:
     sizes = stated.copy()
-    for index in np.flatnonzero(np.isnan(stated).any(1)):
+    for index in np.flatnonzero(np.isnan(stated).any(1)).tolist():
         if not has_pixels:
             raise InputError(
                 f"{paths[index]}: boxes in pixels need the image's width and height, and the labels "

@@ -44,9 +44,15 @@ def _from_table(file: Path, ids: Sequence[str], paths: Sequence[str]) -> list[st
     lines = read_text(file).splitlines()
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
     listed: dict[str, str] = {}
+    columns = 0, 1
     for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        # A header or a title names no image, so it drops out below.
-        image, group, *_ = [cell.strip() for cell in row if cell.strip()] + ["", ""]
+        cells = [cell.strip() for cell in row]
+        header = [cell.lower() for cell in cells]
+        if "image" in header and "group" in header:
+            columns, listed = (header.index("image"), header.index("group")), {}
+            continue
+        # Any other header or title names no image, so it drops out below.
+        image, group = (cells[column] if column < len(cells) else "" for column in columns)
         if image and group and listed.setdefault(image, group) != group:
             raise InputError(f"{file}, line {number}: image {image!r} is already in group {listed[image]!r}.")
     groups = np.full(len(ids) + 1, "", object)

@@ -27,7 +27,7 @@ class ImageIndex:
         """Each name's image index, or -1. The names' own `paths` tell apart stems that repeat."""
         found = np.array([self._exact.get(name, -1) for name in names], np.int64)
         taken = set(found.tolist())
-        for position in np.flatnonzero(found < 0):
+        for position in np.flatnonzero(found < 0).tolist():
             spellings = _spellings(names[position], paths[position] if paths else names[position])
             matches = [self._aliases[spelling] for spelling in spellings if spelling in self._aliases]
             index = next((match for match in matches if match != _SEVERAL), -1)

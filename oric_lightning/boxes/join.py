@@ -89,7 +89,7 @@ class Join:
                     f"{self.dataset.paths[image]}, whose id in the labels is {ours[image]}. "
                     "Give each result a `file_name`, or the labels' image id."
                 )
-        unknown = [rows.images[index] for index in np.flatnonzero(found < 0)]
+        unknown = [rows.images[index] for index in np.flatnonzero(found < 0).tolist()]
         if unknown and len(unknown) == len(found):
             raise InputError(
                 f"{rows.source}: no {self.role} output matches an image. The outputs have the ids "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oric_lightning.boxes.classes import class_names
-from oric_lightning.boxes.folders import find_files, read_text, stem
+from oric_lightning.boxes.folders import find_files, read_bytes, read_text, stem
 from oric_lightning.boxes.formats import dataset_yaml
 from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.boxes.rows import some
@@ -37,8 +37,12 @@ def find_layout(path: Path, images: Path | None, split: str | None) -> Layout:
             return _from_yaml(path, images, split)
         if path.suffix.lower() == ".json":
             return Layout(path, ".json", [str(path)], _images_of_json(path, images))
-    elif yaml := _dataset_yaml_in(path):
-        return _from_yaml(yaml, images, split)
+    elif yamls := _dataset_yamls(path):
+        if len(yamls) > 1:
+            raise InputError(
+                f"{path} holds several dataset YAMLs ({some(file.name for file in yamls)}); give one."
+            )
+        return _from_yaml(yamls[0], images, split)
     elif (
         inner := _first_folder(path, _LABEL_FOLDERS)
         or _annotations_in(path, split)
@@ -69,33 +73,19 @@ def _split_folder(parent: Path, split: str | None) -> Path | None:
     return found
 
 
-def _dataset_yaml_in(folder: Path) -> Path | None:
-    files = sorted(file for file in folder.glob("[!.]*.y*ml") if "names:" in read_text(file))
-    usual = [file for file in files if file.stem in ("data", "dataset")]
-    if len(usual or files) > 1:
-        raise InputError(
-            f"{folder} holds several dataset YAMLs ({some(file.name for file in files)}); give one."
-        )
-    return next(iter(usual or files), None)
+def _dataset_yamls(folder: Path) -> list[Path]:
+    files = sorted(
+        file for file in folder.glob("[!.]*.y*ml") if re.search(rb'\bnames"?\s*:', read_bytes(file))
+    )
+    return [file for file in files if file.stem in ("data", "dataset")] or files
 
 
 def _from_yaml(file: Path, images: Path | None, split: str | None) -> Layout:
-    listed = dataset_yaml.image_files(file, split or "val")
-    labels = [label for label in map(_label_file, listed) if os.path.isfile(label)]  # noqa: PTH113
-    if not labels:
-        raise InputError(
-            f"{file}: none of its {len(listed):,} images has labels; expected {_label_file(listed[0])}."
-        )
+    labels, listed = dataset_yaml.split_files(file, split or "val")
     if images is not None:
-        wanted = set(map(stem, listed))
-        listed = [image for image in _images_in(images) if stem(image) in wanted] or _images_in(images)
+        wanted, given = set(map(stem, listed)), _images_of_folder(Path(os.path.commonpath(labels)), images)
+        listed = [image for image in given if stem(image) in wanted] or given
     return Layout(file, ".txt", labels, listed, dataset_yaml.class_names(file))
-
-
-def _label_file(image: str) -> str:
-    """YOLO's rule: the last `images` folder becomes `labels`; without one, labels lie beside the images."""
-    folders = (os.sep + image.rpartition(".")[0]).rsplit(f"{os.sep}images{os.sep}", 1)
-    return f"{os.sep}labels{os.sep}".join(folders)[1:] + ".txt"
 
 
 def _annotations_in(folder: Path, split: str | None) -> Path | None:
@@ -168,9 +158,13 @@ def _names_near(labels: Path) -> tuple[str, ...] | None:
     here = labels.absolute()
     depth = 2 if {here.name, here.parent.name} & set(_LABEL_FOLDERS) else 1
     for folder in [here, *here.parents][: depth + 1]:
-        files = [folder / name for name in _NAME_FILES if (folder / name).is_file()]
-        if names := (yaml := _dataset_yaml_in(folder)) and dataset_yaml.class_names(yaml):
+        yamls = _dataset_yamls(folder)
+        if names := (dataset_yaml.class_names(yamls[0]) if len(yamls) == 1 else None) or names_in(folder):
             return names
-        if files:
-            return class_names(files[0], "data.classes")
     return None
+
+
+def names_in(folder: Path) -> tuple[str, ...] | None:
+    """The class names that an annotation tool left in a folder."""
+    files = (folder / name for name in _NAME_FILES)
+    return next((class_names(file, "classes") for file in files if file.is_file()), None)

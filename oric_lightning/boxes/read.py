@@ -15,7 +15,7 @@ from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.groups import group_names
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.join import Join, Outputs
-from oric_lightning.boxes.layout import Layout, find_layout
+from oric_lightning.boxes.layout import Layout, find_layout, names_in
 from oric_lightning.boxes.rows import Rows, some
 from oric_lightning.boxes.tabulate import MAX_CLASSES, tabulate
 from oric_lightning.runtime.errors import InputError
@@ -67,10 +67,8 @@ def read_labels(
         f"from {layout.source} ({rows.format})",
         *repeats,
     ]
-    if len(lost := np.flatnonzero(place < 0)):
-        notes.append(
-            f"{len(lost):,} images have no image file and are left out ({some(rows.images[i] for i in lost)})"
-        )
+    if lost := [rows.images[index] for index in np.flatnonzero(place < 0).tolist()]:
+        notes.append(f"{len(lost):,} images have no image file and are left out ({some(lost)})")
     if backgrounds := np.count_nonzero(labels.counts == 0):
         notes.append(f"{backgrounds:,} images are backgrounds, with no objects")
     named_groups = None
@@ -110,8 +108,9 @@ def read_outputs(
     """
     if format is not None and format not in TEXT_FORMATS:
         raise InputError(f"{role}.format is {format!r}; expected one of: {', '.join(TEXT_FORMATS)}.")
-    rows = _output_rows(existing(path, f"{role}.path"), dataset, format, role)
-    names = None if classes is None else class_names(classes, f"{role}.classes")
+    path = existing(path, f"{role}.path")
+    rows = _output_rows(path, dataset, format, role)
+    names = names_in(path) if classes is None else class_names(classes, f"{role}.classes")
     named_here = rows.format in ("VOC devkit results", "pixel text") and rows.names is not None
     if named_here and is_numbered(dataset.labels.classes) and not class_map:
         raise InputError(

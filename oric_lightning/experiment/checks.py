@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.image_files import upright_size
 from oric_lightning.boxes.overlap import labels_under
 from oric_lightning.boxes.pair import Pair
+from oric_lightning.boxes.rows import some
 from oric_lightning.boxes.table import Boxes, Kind
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.runtime.errors import InputError
@@ -66,7 +68,7 @@ def check_pair(pair: Pair) -> list[Finding]:
 
 def check_sizes(dataset: Dataset) -> list[Finding]:
     """Labels in pixels must describe the image that a detector sees. A resized copy is fine."""
-    for index in np.flatnonzero(~np.isnan(dataset.stated_sizes[:, 0])):
+    for index in np.flatnonzero(~np.isnan(dataset.stated_sizes[:, 0])).tolist():
         try:
             width, height = upright_size(dataset.paths[index])
         except InputError:
@@ -92,11 +94,14 @@ def refuse_problems(findings: list[Finding]) -> None:
         )
 
 
-def _level(evidence: int) -> str:
+def _level(evidence: int | np.integer) -> str:
     return PROBLEM if evidence >= ENOUGH else WARNING
 
 
 def _check_labels(labels: Boxes) -> Iterator[Finding]:
+    spellings = Counter(name.casefold() for name in labels.classes)
+    if twins := [name for name in labels.classes if spellings[name.casefold()] > 1]:
+        yield Finding(WARNING, f"These labelled classes share a name, but count apart: {some(twins, 10)}.")
     outside = np.flatnonzero((np.abs(labels.xyxy - 0.5) > 0.6).any(1))
     if len(outside):
         yield Finding(

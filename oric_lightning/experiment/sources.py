@@ -198,11 +198,8 @@ def _refuse_demo_detectors(live: Mapping[str, Detector], data: Data, cache_dir: 
     """They are the default, so a forgotten setting leaves them in place."""
     from datamodules import demo
 
-    roles = [
-        role
-        for role in live
-        if getattr(live[role], "weights", None) in map(demo.weights_file, demo.IMAGE_SIZES)
-    ]
+    weights = [demo.weights_file(role) for role in demo.IMAGE_SIZES]
+    roles = [role for role in live if getattr(live[role], "weights", None) in weights]
     if roles and not (
         isinstance(data, Files) and data.read(cache_dir, False).labels.classes == tuple(demo.scenes.CLASSES)
     ):

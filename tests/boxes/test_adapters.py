@@ -40,6 +40,7 @@ def test_ultralytics_both_ways_and_through_its_own_files(tmp_path):
     images = dict.fromkeys(PAIR.weak.images, np.zeros((64, 128, 3), np.uint8))
     results = adapters.to_ultralytics(PAIR.weak, images)
     assert_same(adapters.from_ultralytics(iter(results)), PAIR.weak)
+    assert max(results, key=len).plot(font_size=8, pil=False).any()
 
     for image, result in zip(images, results, strict=True):
         result.save_txt(tmp_path / "out" / f"{image}.txt", save_conf=True)

@@ -109,3 +109,17 @@ def test_coco_video_ids_are_groups(tmp_path):
         "categories": [{"id": 1, "name": "cat"}],
     }
     assert read_labels(write(tmp_path / "labels.json", document)).groups.tolist() == [0, 0, 1]
+
+
+def test_a_group_table_is_read_by_its_header(tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg", "images/b.jpg", "images/c.jpg"])
+    table = write(tmp_path / "groups.csv", "Cameras\nGroup,note,Image\nx,,a\ny,,b\nx,,c\n")
+    assert read_labels(tmp_path, groups=str(table)).groups.tolist() == [0, 1, 0]
+
+
+def test_a_yaml_works_without_its_images(tmp_path):
+    write(tmp_path / "labels" / "val" / "a.txt", LABEL)
+    file = write(tmp_path / "data.yaml", "val: images/val\nnames: [cat, dog]")
+    assert (read_labels(file).labels.images, read_labels(file).has_pixels) == (("a",), False)
+    elsewhere = write_images(tmp_path / "elsewhere", ["a.jpg", "b.jpg"])
+    assert read_labels(file, elsewhere).labels.counts.tolist() == [1, 0]

@@ -366,3 +366,7 @@ def test_a_stem_that_two_images_share_is_an_error(labels, tmp_path):
     write(tmp_path / "out" / "1.txt", OUTPUT)
     with pytest.raises(InputError, match=r"1\.txt could mean several images"):
         read_outputs(tmp_path / "out", dataset)
+
+
+def test_outputs_are_named_by_their_own_classes_file(outputs):
+    assert outputs({"a.txt": OUTPUT, "classes.txt": "traffic light\ncat\n"}).boxes.class_id.tolist() == [1]

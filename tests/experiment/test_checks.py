@@ -69,3 +69,11 @@ def test_a_handful_of_misses_is_only_a_warning():
 def test_labels_outside_their_images():
     moved = replace(PAIR.labels, xyxy=PAIR.labels.xyxy + 0.5)
     assert "reach well outside" in check_pair(replace(PAIR, labels=moved))[0].text
+
+
+def test_classes_that_differ_only_in_case():
+    tables = (
+        replace(boxes, classes=("Cat", "cat", "dog", "cow"))
+        for boxes in (PAIR.labels, PAIR.weak, PAIR.strong)
+    )
+    assert "count apart: 'Cat', 'cat'" in check_pair(type(PAIR)(*tables))[0].text

@@ -62,9 +62,7 @@ def read_labels(file: Path) -> Annotations:
     # LVIS gives each image a URL and no file name.
     names = [str(image.get("file_name") or image.get("coco_url") or image["id"]) for image in images.records]
     categories.unique("id")
-    named = sorted(
-        zip(categories.numbers("id").astype(int).tolist(), map(str, categories.values("name")), strict=True)
-    )
+    named = sorted(zip(categories.numbers("id").astype(int).tolist(), categories.names(), strict=True))
     category_ids = [number for number, _ in named]
     crowd, difficult = labels.numbers("iscrowd", default=0), labels.numbers("difficult", default=0)
     rows = Rows(
@@ -102,7 +100,7 @@ def read_outputs(file: Path) -> Rows:
             )
         if document.get("categories"):
             categories = _Records(file, "categories", document["categories"])
-            names = [str(name) for name in categories.values("name")]
+            names = categories.names()
             numbers = [_id_text(value) for value in categories.unique("id")]
     else:
         results = _Records(file, "results", document)
@@ -165,6 +163,12 @@ class _Records:
 
     def values(self, key: str) -> list[Any]:
         return self._column(key, list, "a value")
+
+    def names(self) -> list[str]:
+        names = ["" if name is None else str(name).strip() for name in self.values("name")]
+        if "" in names:
+            raise InputError(f"{self.where(names.index(''))}: expected a `name`.")
+        return names
 
     def unique(self, key: str) -> list[Any]:
         values = self.values(key)

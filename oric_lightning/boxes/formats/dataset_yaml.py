@@ -26,11 +26,11 @@ def class_names(file: Path) -> tuple[str, ...] | None:
         )
     if count not in ("", str(len(names))):
         raise InputError(f"{file}: `nc` is {count}, but `names` lists {len(names)} classes.")
-    return tuple(names)
+    return tuple(" ".join(name.split()) for name in names)
 
 
-def image_files(file: Path, split: str) -> list[str]:
-    """The images of a split, which may be a folder, a text file of paths, or a list of either."""
+def split_files(file: Path, split: str) -> tuple[list[str], list[str]]:
+    """The label files and images of a split: a folder, a text file of paths, or a list of either."""
     document = _load(file)
     if "kpt_shape" in document:
         raise InputError(f"{file} describes keypoints (`kpt_shape`); expected labels of boxes or polygons.")
@@ -40,17 +40,33 @@ def image_files(file: Path, split: str) -> list[str]:
         raise InputError(
             f"{file} has no `{split}` split. Set data.split to one of: {', '.join(valid) or 'none'}."
         )
-    found: list[str] = []
+    labels: set[str] = set()
+    images: set[str] = set()
     for entry in entries if isinstance(entries, list) else [entries]:
         place = _locate(file, str(document.get("path") or "."), str(entry))
-        if place.is_dir():
-            found += find_files(place, IMAGE_SUFFIXES)
+        if place.is_file():
+            lines = filter(None, map(str.strip, read_text(place).replace("\\", "/").splitlines()))
+            listed = [place.parent / line for line in lines]
+            twins = (_labels_folder(image.parent) / f"{image.stem}.txt" for image in listed)
+            labels.update(str(label) for label in twins if label.is_file())
+            images.update(str(image) for image in listed if image.is_file())
         else:
-            listed = filter(None, map(str.strip, read_text(place).replace("\\", "/").splitlines()))
-            found += [str(place.parent / line) for line in listed]
-    if not found:
-        raise InputError(f"{file}: the `{split}` split ({entries}) holds no images.")
-    return sorted(set(found))
+            labels.update(find_files(_labels_folder(place), [".txt"]))
+            images.update(find_files(place, IMAGE_SUFFIXES))
+    if not labels:
+        raise InputError(
+            f"{file}: found no labels for the `{split}` split ({entries}). Expected .txt files in a "
+            "`labels` folder that mirrors the `images` folder."
+        )
+    return sorted(labels), sorted(images)
+
+
+def _labels_folder(images: Path) -> Path:
+    """YOLO's rule: the last `images` folder becomes `labels`; without one, labels lie beside the images."""
+    parts = list(images.parts)
+    if "images" in parts:
+        parts[-1 - parts[::-1].index("images")] = "labels"
+    return Path(*parts)
 
 
 def _locate(file: Path, root: str, entry: str) -> Path:
@@ -60,7 +76,7 @@ def _locate(file: Path, root: str, entry: str) -> Path:
     # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
     places = [folder / name for folder in folders for name in (entry, entry.removeprefix("../"))]
     for place in places:
-        if place.exists():
+        if place.exists() or _labels_folder(place).is_dir():  # saved outputs need no images
             return place
     tried = ", ".join(dict.fromkeys(map(str, places)))
     raise InputError(
