@@ -35,15 +35,17 @@ class Ranking:
         image = np.concatenate((local.image_index, offloaded.image_index))
         class_id = np.concatenate((local.class_id, offloaded.class_id))
         score = np.concatenate((local.score, offloaded.score))
-        matches = np.hstack((match(local, labels, metric), match(offloaded, labels, metric)))
+        self.matches = np.hstack((match(local, labels, metric), match(offloaded, labels, metric)))
 
         # Equal confidences stay in image order, as in pycocotools.
         order = np.argsort(image, kind="stable")
         order = order[np.argsort(-score[order], kind="stable")]
         order = order[group_by(class_id[order], len(labels.classes))[0]]
-        self.levels = []
-        for level in matches:
+        self.levels: list[RankedBoxes] = []
+        self.rows: list[np.ndarray] = []  # each ranked box's row in the two tables joined, as in `matches`
+        for level in self.matches:
             rows = order[level[order] != IGNORED]
+            self.rows.append(rows)
             offsets = np.searchsorted(class_id[rows], np.arange(len(labels.classes) + 1))
             self.levels.append(RankedBoxes(offsets, image[rows], rows >= len(local), level[rows] >= 0))
 

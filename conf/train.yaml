@@ -1,0 +1,54 @@
+# oric train, reward, check and study. docs/training.md describes the settings.
+defaults:
+  - _self_
+  - data: demo
+  - weak: demo
+  - strong: demo
+  - metric: coco
+  - reward: oric
+  - estimator: boxset
+  - trainer: cpu
+  - experiment: null
+  - override hydra/job_logging: none
+
+input: output # or backbone, head_small, head_medium, head_large, or any layer of the weak detector
+seed: 0
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+cache_dir: ${user_cache:}
+detector_workers: 1 # processes that share a detector's pass over the images
+
+protocol:
+  _target_: oric_lightning.experiment.crossval.Protocol
+  folds: 5
+  holdout: 0.1 # of each training fold, for its thresholds and per-run choices
+  calibration: 0.2 # of all the images, for the final model's
+  seed: ${seed}
+  workers: null # processes that train the folds; null is one a core
+
+refine:
+  _target_: oric_lightning.estimators.refining.refiner.Refining
+  rescore: true
+  merge: true
+  top_boxes: 64
+  width: 48
+  schedule:
+    _target_: oric_lightning.estimators.training.Schedule
+    epochs: 10
+    batch_size: 1024
+    learning_rate: 0.01
+
+hydra:
+  output_subdir: null
+  run:
+    dir: ${run_dir}
+  sweep:
+    dir: ${run_dir}
+  help:
+    app_name: oric
+    template: |
+      Change a group with GROUP=OPTION and a setting with KEY=VALUE. With -m, A,B runs both.
+
+      Groups:
+      $APP_CONFIG_GROUPS
+      Settings:
+      $CONFIG

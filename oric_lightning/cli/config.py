@@ -1,0 +1,119 @@
+"""From the command line to a config, and from a config to objects."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import hydra
+import platformdirs
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import InstantiationException
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from oric_lightning.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from oric_lightning.boxes.pair import Pair
+    from oric_lightning.experiment.model import Method
+
+TAPS = "backbone, head_small, head_medium, head_large or a layer's name"
+
+OmegaConf.register_new_resolver(
+    "user_cache", lambda: platformdirs.user_cache_dir("oric-lightning"), replace=True
+)
+
+
+def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], name: str = "train") -> None:
+    """Call `task` with conf/NAME.yaml and the overrides; with `-m`, once for each combination."""
+
+    @hydra.main(config_path="pkg://conf", config_name=name, version_base="1.3")
+    def guarded(config: DictConfig) -> object:
+        with _reported_without_traceback():
+            if missing := sorted(OmegaConf.missing_keys(config)):
+                raise InputError(f"Set {' and '.join(f'{key}=...' for key in missing)}.")
+            return task(config)
+
+    program, sys.argv = sys.argv, [sys.argv[0], *arguments]
+    try:
+        guarded()
+    finally:
+        sys.argv = program
+
+
+@contextmanager
+def _reported_without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OmegaConfBaseException) as error:
+        with suppress(OSError):
+            run_dir().rmdir()  # only if it is still empty
+        sys.exit(f"error: {error}")
+
+
+def run_dir() -> Path:
+    """This run's folder: `run_dir`, or in a multirun a folder inside it."""
+    return Path(HydraConfig.get().runtime.output_dir)
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """The resolved settings, as a run records them. Its relative paths start at `working_dir`."""
+    settings = OmegaConf.to_container(config, resolve=True)
+    assert isinstance(settings, dict)
+    return {str(key): value for key, value in settings.items()} | {"working_dir": str(Path.cwd())}
+
+
+def build(node: DictConfig, **arguments: Any) -> Any:
+    """The object that a `_target_` describes."""
+    try:
+        return hydra.utils.instantiate(node, _convert_="all", **arguments)
+    except InstantiationException as error:
+        raise InputError(
+            str(error.__cause__ if isinstance(error.__cause__, InputError) else error)
+        ) from error
+
+
+def build_pair(config: DictConfig, taps: Sequence[str] = ()) -> tuple[Pair, dict[str, np.ndarray]]:
+    """Read the data, run the live detectors, and print what was found."""
+    from oric_lightning.experiment.sources import load_pair
+
+    sources = build(config.data), build(config.weak), build(config.strong)
+    pair, maps = load_pair(*sources, Path(str(config.cache_dir)).expanduser(), taps, config.detector_workers)
+    print(*pair.notes, sep="\n", file=sys.stderr)
+    return pair, maps
+
+
+def build_method(config: DictConfig) -> Method:
+    from oric_lightning.experiment.model import Method
+
+    keys = [key for key in config.estimator if key != "reads"]
+    estimator = build(OmegaConf.create({key: plain(config)["estimator"][key] for key in keys}))
+    return Method(estimator, build(config.reward), build(config.refine), build(config.metric))
+
+
+def taps_of(config: DictConfig) -> list[str]:
+    """The maps that `input` names, if the estimator can read them. Checked before anything slow starts."""
+    names = config.input if isinstance(config.input, ListConfig) else [config.input]
+    taps = [str(name) for name in names if name != "output"]
+    reads = config.estimator.get("reads", "output")
+    if {"output": not taps, "map": len(taps) == 1, "maps": bool(taps)}.get(reads):
+        return taps
+    raise InputError(
+        f"estimator={HydraConfig.get().runtime.choices['estimator']} cannot read input={config.input}. "
+        "The valid pairings are:\n"
+        f"  input=output: {_estimators_reading('output')}\n"
+        f"  input={TAPS}: {_estimators_reading('map', 'maps')}"
+    )
+
+
+def _estimators_reading(*kinds: str) -> str:
+    import conf
+
+    files = sorted((Path(conf.__file__).parent / "estimator").glob("*.yaml"))
+    return ", ".join(file.stem for file in files if dict(OmegaConf.load(file)).get("reads") in kinds)  # type: ignore[arg-type]

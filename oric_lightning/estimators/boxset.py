@@ -1,0 +1,115 @@
+"""The default estimator. The reward is nearly a sum over boxes, each weighted by its class's rarity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from oric_lightning.estimators.base import TrainingFold
+from oric_lightning.estimators.box_features import BOX_FEATURES, box_features
+from oric_lightning.estimators.network import Inputs, Network, Scorer, Spec, Standardise
+from oric_lightning.estimators.neural import NeuralEstimator
+from oric_lightning.estimators.regressor import Loss, RewardRegressor
+from oric_lightning.estimators.training import Schedule
+from oric_lightning.rewards.shares import box_shares
+from oric_lightning.runtime.packing import CLASS, top_rows
+
+
+class BoxSetOutput(NamedTuple):
+    total: Tensor  # (images,)
+    share: Tensor  # (images, boxes): what offloading changes around each box
+    hit: Tensor  # (images, boxes): the logit of the box being right
+    present: Tensor  # (images, boxes): 0 for padding
+
+
+class BoxSet(Network):
+    """One small network reads each box; a pooled term stands for the objects that no box found."""
+
+    rarity: Tensor
+    trust: Tensor
+
+    def __init__(self, spec: Spec, top_boxes: int = 32, width: int = 48, embedding: int = 8) -> None:
+        super().__init__(spec)
+        self.top_boxes = top_boxes
+        self.scaling = Standardise(BOX_FEATURES)
+        self.register_buffer("rarity", torch.ones(spec.classes))
+        self.register_buffer("trust", torch.ones(spec.classes))
+        self.embedding = nn.Parameter(0.1 * torch.randn(spec.classes, embedding))
+        self.trunk = nn.Sequential(
+            nn.Linear(BOX_FEATURES + embedding + 1, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
+        self.per_box = nn.Linear(width, 2)
+        self.missed = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1))
+        self.gain = nn.Parameter(torch.zeros(()))
+        with torch.no_grad():
+            self.per_box.weight *= 0.1
+            self.per_box.bias.zero_()
+
+    def encode(self, boxes: Tensor) -> Tensor:
+        return box_features(boxes)
+
+    def adapt(self, batches: Iterable[Inputs], class_counts: Tensor) -> None:
+        self.scaling.fit(batch["features"][batch["boxes"][..., CLASS] >= 0] for batch in batches)
+        seen = class_counts > 0
+        typical = class_counts[seen].median() if seen.any() else 1.0
+        # A class that the training images lack is probably not in the labels at all, so it earns little.
+        self.rarity.copy_(torch.where(seen, typical / class_counts, 1.0))
+        self.trust.copy_(class_counts / (class_counts + 300))
+
+    def outputs(self, inputs: Inputs) -> BoxSetOutput:
+        features, class_id = inputs["features"], inputs["boxes"][..., CLASS]
+        present = (class_id >= 0).to(features.dtype)
+        class_id = class_id.relu().long()
+        # A rare class has too few objects to earn an embedding of its own.
+        classes = torch.cat((self.embedding * self.trust[:, None], self.rarity.log()[:, None] / 2), dim=1)
+        described = torch.cat((self.scaling(features), nn.functional.embedding(class_id, classes)), dim=2)
+        hidden = self.trunk(described)
+        share, hit = self.per_box(hidden).unbind(2)
+        pooled = (present.unsqueeze(1) @ hidden).flatten(1) / 16
+        boxes = (share * self.rarity[class_id] * present).sum(1)
+        return BoxSetOutput(boxes * self.gain.exp() + self.missed(pooled).flatten(), share, hit, present)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.outputs(inputs).total
+
+
+class BoxSetRegressor(RewardRegressor):
+    """Also trains each box on its share of the reward, and on whether it is right."""
+
+    def __init__(
+        self, scorer: Scorer, loss: Loss, schedule: Schedule, share_weight: float, hit_weight: float
+    ) -> None:
+        super().__init__(scorer, loss, schedule)
+        self.share_weight, self.hit_weight = share_weight, hit_weight
+
+    def training_loss(self, batch: Inputs) -> Tensor:
+        network = self.scorer.network
+        assert isinstance(network, BoxSet)
+        total, share, hit, present = network.outputs(batch)
+        per_box = self.share_weight * (share - batch["share"]).square()
+        per_box += self.hit_weight * binary_cross_entropy_with_logits(hit, batch["hit"], reduction="none")
+        return self.loss(self.scorer.squash(total), batch) + (per_box * present).sum(1).mean()
+
+
+@dataclass
+class BoxSetEstimator(NeuralEstimator):
+    share_weight: float = 0.015
+    hit_weight: float = 0.005
+
+    def targets(self, fold: TrainingFold) -> dict[str, Tensor]:
+        weak = fold.pair.weak
+        rows, filled = top_rows(weak.offsets, self.scorer.network.top_boxes)
+        per_box = np.zeros((2, *filled.shape), np.float32)
+        per_box[0, filled] = box_shares(fold.pair, fold.ranking)[rows]
+        per_box[1, filled] = (fold.ranking.matches[:, rows] >= 0).mean(axis=0)
+        share, hit = torch.from_numpy(per_box)
+        return super().targets(fold) | {"share": share, "hit": hit}
+
+    def module(self) -> RewardRegressor:
+        return BoxSetRegressor(self.scorer, self.loss, self.schedule, self.share_weight, self.hit_weight)

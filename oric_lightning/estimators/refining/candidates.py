@@ -1,0 +1,75 @@
+"""Every box that the system might return, with its features. Nothing here is learned or reads a label."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oric_lightning.boxes.table import Boxes
+from oric_lightning.estimators.box_features import box_features
+from oric_lightning.estimators.neural import CHUNK, packed
+from oric_lightning.estimators.refining.networks import MERGE_FEATURES, RESCORE_FEATURES, merge_candidates
+from oric_lightning.runtime.packing import CLASS, top_rows
+
+# Decides which of two boxes on one object is trained as the duplicate: nearly always the weak one.
+_WEAK_PRIORITY = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    boxes: Boxes
+    feature_rows: np.ndarray  # each box's row in `features`, or -1 for a box past the graph's size
+    features: Tensor
+
+    def take(self, images: np.ndarray) -> Candidates:
+        return Candidates(
+            self.boxes.take(images), self.feature_rows[self.boxes.rows_of(images)], self.features
+        )
+
+
+def describe(weak: Boxes, strong: Boxes, size: int, merge: bool) -> tuple[Candidates, Candidates | None]:
+    """The candidates of a kept image and, to `merge`, of an offloaded one. Graphs see `size` boxes a detector."""
+    weak_rows, weak_filled = top_rows(weak.offsets, size)
+    strong_rows, strong_filled = top_rows(strong.offsets, size)
+    weak_boxes, strong_boxes = packed(weak, size), packed(strong, size)
+    weak_features = torch.zeros(len(weak.images), size, RESCORE_FEATURES)
+    merged_features = torch.zeros(len(weak.images) if merge else 0, 2 * size, MERGE_FEATURES)
+    uncovered = torch.zeros(weak_filled.shape, dtype=torch.bool)
+
+    # The cost is quadratic in the boxes, so images with about as many go together and skip the padding.
+    by_count = np.lexsort((strong.counts, np.minimum(weak.counts, size) // 8))
+    for images in torch.from_numpy(by_count).split(CHUNK):
+        weak_count, strong_count = (
+            int(np.clip(boxes.counts[images.numpy()].max(), 1, size)) for boxes in (weak, strong)
+        )
+        chunk = weak_boxes[images, :weak_count]
+        weak_features[images, :weak_count] = own = box_features(chunk)
+        if merge:
+            boxes, features = merge_candidates(chunk, strong_boxes[images, :strong_count], own)
+            merged_features[images, :strong_count] = features[:, :strong_count]
+            merged_features[images, size : size + weak_count] = features[:, strong_count:]
+            uncovered[images, :weak_count] = boxes[:, strong_count:, CLASS] >= 0
+
+    local = Candidates(weak, _numbered(weak_rows, len(weak)), weak_features[weak_filled])
+    if not merge:
+        return local, None
+    extra = weak_rows[uncovered.numpy()[weak_filled]]
+    owner = np.concatenate((strong.image_index, weak.image_index[extra]))
+    priority = np.concatenate((strong.score, _WEAK_PRIORITY * weak.score[extra]))
+    xyxy = np.concatenate((strong.xyxy, weak.xyxy[extra]))
+    class_id = np.concatenate((strong.class_id, weak.class_id[extra]))
+    judged = np.concatenate((strong_rows, len(strong) + np.arange(len(extra))))
+    return local, Candidates(
+        Boxes.from_rows(weak.images, weak.classes, owner, xyxy, class_id, priority),
+        _numbered(judged, len(owner))[np.lexsort((-priority, owner))],
+        torch.cat((merged_features[:, :size][strong_filled], merged_features[:, size:][uncovered])),
+    )
+
+
+def _numbered(rows: np.ndarray, count: int) -> np.ndarray:
+    numbers = np.full(count, -1)
+    numbers[rows] = np.arange(len(rows))
+    return numbers

@@ -1,0 +1,100 @@
+"""Cross-validation. A test fold is cut away before anything is computed from the training images."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from datamodules.observations import Observations
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.boxes.table import Boxes
+from oric_lightning.estimators.refining.refiner import Outputs
+from oric_lightning.experiment.folds import assign_folds
+from oric_lightning.experiment.model import Method, Model
+from oric_lightning.experiment.parallel import run_all
+
+
+@dataclass(frozen=True)
+class Protocol:
+    folds: int = 5
+    holdout: float = 0.1  # of each training fold, for its thresholds and per-run choices
+    calibration: float = 0.2  # of all the images, for the final model's
+    seed: int = 0
+    workers: int | None = None  # processes; by default one a core
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """Each image's results from the model that never saw it."""
+
+    folds: np.ndarray
+    scores: np.ndarray
+    local: Boxes  # what the whole system returns if the image is kept
+    offloaded: Boxes  # and if it is offloaded
+    models: list[Model]  # one a fold
+    final: Model | None  # fitted on all the images but its calibration share
+
+
+class _Tested(NamedTuple):
+    model: Model
+    scores: np.ndarray
+    local: Boxes
+    offloaded: Boxes
+
+
+def cross_validate(
+    pair: Pair,
+    method: Method,
+    protocol: Protocol,
+    maps: Mapping[str, np.ndarray] | None = None,
+    final: bool = True,
+) -> CrossValidation:
+    folds = assign_folds(pair, protocol.folds, protocol.seed)
+    observations = Observations.of(pair.weak, maps)
+    outputs = method.refining.prepare(pair)
+    job = partial(_fit_and_test, pair, observations, outputs, method, protocol.seed)
+    tests = [np.flatnonzero(folds == fold) for fold in range(protocol.folds)]
+    jobs = [partial(job, test, protocol.holdout) for test in tests]
+    if final:
+        jobs.append(partial(job, tests[0][:0], protocol.calibration))
+    results = list(tqdm(run_all(jobs, protocol.workers), "Training", len(jobs), unit="fold", disable=None))
+
+    tested = results[: protocol.folds]
+    order = np.argsort(np.concatenate(tests))
+    return CrossValidation(
+        folds=folds,
+        scores=np.concatenate([result.scores for result in tested])[order],
+        local=_joined([result.local for result in tested]).take(order),
+        offloaded=_joined([result.offloaded for result in tested]).take(order),
+        models=[result.model for result in tested],
+        final=results[-1].model if final else None,
+    )
+
+
+def _fit_and_test(
+    pair: Pair,
+    observations: Observations,
+    outputs: Outputs,
+    method: Method,
+    seed: int,
+    test: np.ndarray,
+    holdout: float,
+) -> _Tested:
+    training = np.setdiff1d(np.arange(len(pair)), test)
+    fold = method.training_fold(pair.take(training), observations.take(training), holdout, seed)
+    model = method.fit(fold, outputs.take(training))
+    scores = model.estimator.score(observations.take(test)) if len(test) else np.zeros(0)
+    tested = outputs.take(test)
+    return _Tested(model, scores, model.refiner.local(tested), model.refiner.offloaded(tested))
+
+
+def _joined(parts: Sequence[Boxes]) -> Boxes:
+    offsets = np.cumsum(np.concatenate([[0], *(part.counts for part in parts)]))
+    columns = zip(*((part.xyxy, part.class_id, part.score, part.kind) for part in parts), strict=True)
+    images = tuple(image for part in parts for image in part.images)
+    return Boxes(images, parts[0].classes, offsets, *map(np.concatenate, columns))

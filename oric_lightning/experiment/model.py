@@ -1,0 +1,59 @@
+"""Everything that is learned from one set of training images."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.observations import Observations
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.refining.refiner import Outputs, Refiner, Refining
+from oric_lightning.experiment.folds import hold_out
+from oric_lightning.metrics import Metric, Ranking
+from oric_lightning.rewards import Reward
+
+
+class Calibration(NamedTuple):
+    """Images that the estimator did not train on. Its training scores would be too confident."""
+
+    images: tuple[str, ...]
+    scores: np.ndarray
+    rewards: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    estimator: Estimator
+    refiner: Refiner
+    calibration: Calibration
+    history: History
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to get from labelled images to a model."""
+
+    estimator: Estimator
+    reward: Reward = field(default_factory=Reward)
+    refining: Refining = field(default_factory=Refining)
+    metric: Metric = field(default_factory=Metric)
+
+    def training_fold(
+        self, pair: Pair, observations: Observations, holdout: float, seed: int
+    ) -> TrainingFold:
+        """Rewards and an inner split, from these images alone."""
+        ranking = Ranking(pair.labels, pair.weak, pair.strong, self.metric)
+        return TrainingFold(
+            pair, observations, ranking, self.reward(ranking, seed), *hold_out(pair, holdout, seed), seed
+        )
+
+    def fit(self, fold: TrainingFold, outputs: Outputs) -> Model:
+        estimator = deepcopy(self.estimator)
+        history = estimator.fit(fold)
+        held_out = fold.observations.take(fold.holdout)
+        calibration = Calibration(held_out.weak.images, estimator.score(held_out), fold.rewards[fold.holdout])
+        return Model(estimator, self.refining.fit(fold, outputs, calibration.scores), calibration, history)

@@ -1,0 +1,46 @@
+"""A run's folder. With these files anyone can recompute its figures with their own evaluator."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from oric_lightning.boxes.parquet import write_parquet
+from oric_lightning.boxes.table import Boxes
+from oric_lightning.estimators.neural import NeuralEstimator
+from oric_lightning.experiment.checkpoint import save_checkpoint
+from oric_lightning.experiment.run import Run
+from oric_lightning.experiment.tables import write_table
+
+FORMAT_VERSION = 1
+
+
+def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
+    """metrics.json comes last, so a folder that has it is whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for earlier in ("metrics.json", "model.ckpt", "report.html"):
+        (folder / earlier).unlink(missing_ok=True)
+    labels, result = run.pair.labels, run.result
+    (folder / "config.yaml").write_text(yaml.safe_dump(dict(config), sort_keys=False), "utf-8")
+    write_table(folder / "rewards.csv", labels.images, reward=run.rewards)
+    write_table(
+        folder / "scores.csv", labels.images, fold=result.folds, reward=run.rewards, score=result.scores
+    )
+    write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
+    write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
+    if result.final and isinstance(result.final.estimator, NeuralEstimator):
+        save_checkpoint(result.final, labels.classes, config, folder / "model.ckpt")
+    figures = {"format_version": FORMAT_VERSION, **run.figures()}
+    (folder / "metrics.json").write_text(json.dumps(figures, indent=1), "utf-8")
+
+
+def _without_negative_sizes(boxes: Boxes) -> Boxes:
+    """They are false positives, but pycocotools would skip a box of negative area."""
+    low, high = boxes.xyxy[:, :2], boxes.xyxy[:, 2:]
+    return replace(boxes, xyxy=np.hstack((low, np.maximum(low, high))))

@@ -1,0 +1,29 @@
+"""Boxes as the fixed-size tensor that the graphs read. Training and the device share this code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+# The columns of a packed box. Padding is all zeros, with class -1.
+CONFIDENCE, CLASS = 4, 5
+
+
+def pack(
+    xyxy: np.ndarray, class_id: np.ndarray, score: np.ndarray, offsets: np.ndarray, size: int
+) -> np.ndarray:
+    """(images, size, 6): `x1, y1, x2, y2, confidence, class` of each image's first `size` boxes.
+
+    Rows `offsets[i]:offsets[i + 1]` belong to image i, most confident first.
+    """
+    rows, filled = top_rows(offsets, size)
+    packed = np.zeros((*filled.shape, 6), np.float32)
+    packed[..., CLASS] = -1
+    packed[filled] = np.column_stack((xyxy[rows], score[rows], class_id[rows]))
+    return packed
+
+
+def top_rows(offsets: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that packing keeps, and the (images, size) mask of the slots that they fill."""
+    slots = offsets[:-1, None] + np.arange(size)
+    filled = slots < offsets[1:, None]
+    return slots[filled], filled
