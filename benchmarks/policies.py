@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oric_lightning.experiment.policy_study import FixedBehindBucket
+from oric_lightning.experiment.studies.policies import FixedBehindBucket
 from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
 from oric_lightning.metrics import Ranking
 from oric_lightning.rewards import Reward

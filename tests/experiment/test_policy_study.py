@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oric_lightning.experiment.policy_study import as_table, compare_policies
+from oric_lightning.experiment.studies.policies import as_table, compare_policies
 from oric_lightning.runtime.errors import InputError
 
 

@@ -1,0 +1,1 @@
+"""Analyses behind `oric study`, one module or package each."""
