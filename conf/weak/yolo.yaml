@@ -7,4 +7,5 @@ iou: 0.7
 max_det: 100
 device: auto
 precision: float32  # bfloat16 is faster on recent CPUs, float16 on GPUs
+rect: false  # true pads less and is faster, but gives no feature maps
 batch_size: 16

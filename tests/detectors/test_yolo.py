@@ -29,10 +29,10 @@ def weak():
     return demo_detector("weak", device="cpu")
 
 
-def assert_matches_predict(ultralytics, weights, images, imgsz):
+def assert_matches_predict(ultralytics, weights, images, imgsz, rect=False):
     threads = torch.get_num_threads()
-    settings = {"imgsz": imgsz, "conf": 0.01, "iou": 0.7, "max_det": 100, "device": "cpu"}
-    results = ultralytics.YOLO(weights).predict(images, rect=False, verbose=False, **settings)
+    settings = {"imgsz": imgsz, "conf": 0.01, "iou": 0.7, "max_det": 100, "device": "cpu", "rect": rect}
+    results = ultralytics.YOLO(weights).predict(images, verbose=False, **settings)
     torch.set_num_threads(threads)
     detector = YoloDetector(weights, **settings)
     assert detector.classes == tuple(results[0].names.values())
@@ -44,6 +44,7 @@ def assert_matches_predict(ultralytics, weights, images, imgsz):
 def test_boxes_equal_predict(ultralytics, scenes, tmp_path):
     torch.save({"model": yolo_weights._read_safetensors(weights_file("weak")).half()}, tmp_path / "weak.pt")
     assert_matches_predict(ultralytics, tmp_path / "weak.pt", scenes, 128)
+    assert_matches_predict(ultralytics, tmp_path / "weak.pt", [one[:70, :120] for one in scenes], 128, True)
 
 
 @pytest.mark.parametrize("name", ["yolov8n.pt", "yolo26n.pt"])
@@ -83,6 +84,24 @@ def test_taps_and_stages_in_each_family(ultralytics, scenes, tmp_path, family, l
     (raw,) = run_layers(detector.model, outputs, len(detector.model.model) - 1).values()
     assert raw.shape == (1, 7, 84)
     torch.testing.assert_close(raw, detector.model(pixels)[0])
+
+
+@pytest.mark.parametrize("rect", [False, True])
+def test_streams_give_what_single_images_do_and_keep_the_threads(weak, scenes, rect):
+    detector, taps = YoloDetector(weak.weights, 128, rect=rect, device="cpu"), [] if rect else ["backbone"]
+    alone = [detector.detect([image], taps) for image in scenes[:5]]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        together = detector.detect(scenes[:5], taps)
+        assert (len(detector._streams.pools), torch.get_num_threads()) == (2, 2)
+        assert [pool.submit(torch.get_num_threads).result() for pool in detector._streams.pools] == [1, 1]
+    finally:
+        torch.set_num_threads(threads)
+    for index, single in enumerate(alone):
+        assert_same_boxes(together.detections[index], *single.detections[0])
+        for tap in taps:
+            np.testing.assert_allclose(together.maps[tap][index], single.maps[tap][0], atol=1e-3)
 
 
 def test_any_layer_can_be_tapped(weak, scenes):

@@ -1,0 +1,2 @@
+defaults:
+  - /weak/huggingface@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /weak/tiled@_here_

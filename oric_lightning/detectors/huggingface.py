@@ -1,0 +1,93 @@
+"""Hugging Face object detectors, such as DETR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from oric_lightning.detectors.resizing import ResizingDetector
+from oric_lightning.detectors.weights import file_digest
+from oric_lightning.runtime.errors import InputError
+
+FILES = ["*.json", "*.safetensors"]  # settings and tensors: neither holds code
+
+
+@dataclass(eq=False)
+class HuggingFaceDetector(ResizingDetector):
+    """`weights` is a model's name on the Hub, or a folder that `save_pretrained` wrote."""
+
+    library = "transformers"
+
+    weights: str | Path
+    revision: str = "main"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (find_spec("transformers") and find_spec("timm")):
+            raise InputError(
+                "Hugging Face detectors need an extra: pip install 'oric-lightning[huggingface]'"
+            )
+
+    def fingerprint(self) -> dict[str, object]:
+        files = {path.name: file_digest(path) for pattern in FILES for path in self._folder.glob(pattern)}
+        return super().fingerprint() | {"files": files}
+
+    @cached_property
+    def _folder(self) -> Path:
+        if Path(self.weights).expanduser().is_dir():
+            return Path(self.weights).expanduser()
+        from huggingface_hub import snapshot_download
+
+        try:
+            return Path(snapshot_download(str(self.weights), revision=self.revision, allow_patterns=FILES))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.weights} is not a folder, and the Hub did not give it: {error}"
+            ) from error
+
+    @cached_property
+    def _processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return self._read(AutoImageProcessor)
+
+    @property
+    def _label_names(self) -> Sequence[str]:
+        names = self.model.config.id2label
+        return [names.get(label, "N/A") for label in range(max(names) + 1)]
+
+    @property
+    def _named_taps(self) -> dict[str, str]:
+        return {"backbone": "model.backbone:-1"}
+
+    def _load(self) -> Any:
+        from transformers import AutoModelForObjectDetection
+
+        model, report = self._read(
+            AutoModelForObjectDetection, use_safetensors=True, output_loading_info=True
+        )
+        if missing := report["missing_keys"]:  # transformers would fill them at random
+            raise InputError(
+                f"{self.weights} is not a trained detector: it has no weights for {min(missing)}."
+            )
+        self._processor  # noqa: B018 - loaded here, before several threads ask for it
+        return model.float()
+
+    def _read(self, kind: Any, **options: bool) -> Any:
+        try:
+            return kind.from_pretrained(self._folder, trust_remote_code=False, **options)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.weights}: expected an object detector with safetensors weights and an image "
+                f"processor. {error}"
+            ) from error
+
+    def _predict(self, network: Any, images: Sequence[Any]) -> list[dict[str, Any]]:
+        inputs = self._processor(images=list(images), input_data_format="channels_first", return_tensors="pt")
+        outputs = network(**inputs.to(self.torch_device))
+        sizes = [image.shape[1:] for image in images]
+        return self._processor.post_process_object_detection(outputs, threshold=self.conf, target_sizes=sizes)
