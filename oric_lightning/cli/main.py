@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "cross-validate an estimator and fit the final model",
     "reward": "compute each image's reward, and stop",
     "study": "repeat the paper's analyses, or compare policies or exits",
+    "tiling": "search the alpha and beta of tiled inference",
     "serve": "run the strong detector as an edge server",
     "lift": "lift 2D boxes to 3D boxes with depth frames",
     "retrieve": "look images up in a gallery by their projected features",
