@@ -26,11 +26,15 @@ KINECT_COLOUR_FOCAL = 525
 
 
 def two_key_points(view):
-    """The paper's fit (Sections 4.4 and 4.5), on the same points and support plane as ours."""
+    """The paper's fit (Sections 4.4 and 4.5), on the same points and support plane as ours.
+
+    A camera that looks down finds its farthest point near the floor, which would leave no height. So near
+    and far are taken in the plan view, and the far point at the object's top.
+    """
     rays = view.points - view.eye
-    distance = np.linalg.norm(rays, axis=1)
-    near = np.array([*view.points[distance.argmin(), :2], view.bottom])
-    far = view.points[distance.argmax()]
+    distance, ahead = np.linalg.norm(rays, axis=1), np.hypot(*rays.T[:2])
+    near = np.array([*view.points[ahead.argmin(), :2], view.bottom])
+    far = np.array([*view.points[ahead.argmax(), :2], view.points[:, 2].max()])
     centre = (near + far) / 2
     patch = view.points[np.argsort(rays @ rays.mean(0) / distance)[-64:]]
     normal = np.linalg.eigh(np.cov(patch[:, :2].T))[1][:, 0]
@@ -41,18 +45,18 @@ def two_key_points(view):
 
 def rendered():
     ious, first, last = defaultdict(list), [], []
-    lifting, decoding, counts, shown, spurious = [], [], [], 0, 0
+    lifting, decoding, counts, best, shown = [], [], [], [], 0
     for pattern in PATTERNS:
         for seed in range(ROOMS):
             room, steps = record(seed, pattern)
             scene, history = Scene(), defaultdict(list)
             for shot, later in steps:
                 png = cv2.imencode(".png", (1000 * later.depth).astype(np.uint16))[1]
-                started = time.perf_counter()
+                started = time.thread_time()
                 cv2.imdecode(png, cv2.IMREAD_UNCHANGED)
-                decoded = time.perf_counter()
+                decoded = time.thread_time()
                 lifted = scene.add(later, shot.detections, shot.frame.camera)
-                lifting.append(time.perf_counter() - decoded)
+                lifting.append(time.thread_time() - decoded)
                 decoding.append(decoded - started)
                 counts.append(len(lifted))
                 truths = [room.objects[index][1] for index in shot.shown]
@@ -67,7 +71,8 @@ def rendered():
                         if seen_from:
                             paper = two_key_points(*item.views.values()).iou(truth) if item else 0
                             ious["one frame, two key points"].append(paper)
-            shown, spurious = shown + len(history), spurious + len(scene.objects) - len(history)
+            best += [max(item.box.iou(truth) for _, truth in room.objects) for item in scene.objects]
+            shown += len(history)
             if pattern == "around":
                 first += [values[0] for values in history.values()]
                 last += [values[-1] for values in history.values()]
@@ -79,9 +84,9 @@ def rendered():
             f"{row:28}{len(values):6}"
             f"{np.mean(values >= 0.25):10.1%}{np.mean(values >= 0.5):9.1%}{values.mean():7.2f}"
         )
-    print(f"The cache ends with {spurious} more objects than the {shown} shown.")
+    print(f"Of {shown} objects shown, the caches end with {len(best)}; {np.sum(np.less(best, 0.1))} strays.")
     print(
-        f"Lifting a frame ({np.mean(counts):.1f} boxes; aligned, cut out, fitted and refined): "
+        f"CPU time to lift a frame ({np.mean(counts):.1f} boxes; aligned and refined): "
         f"mean {1e3 * np.mean(lifting):.1f} ms, 95th percentile {1e3 * np.percentile(lifting, 95):.1f} ms; "
         f"{np.mean(lifting) / np.mean(decoding):.1f} x decoding its depth PNG"
     )

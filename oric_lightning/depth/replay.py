@@ -65,11 +65,12 @@ class Replay:
             self.scene.forget_moved(frame)
             regions = self.scene.regions_to_detect(frame, seen_from)
             lifted, sent = [], 0
-            if regions is not None:
-                found, sent = self.source.find(files, image, regions)
+            answer = None if regions is None else self.source.find(files, image, regions)
+            if answer:
+                found, sent = answer
                 lifted = self.scene.add(frame, found.take(found.score >= self.conf), seen_from)
             camera = seen_from or frame.camera
-            yield Step(files, image, camera, regions is not None, sent, lifted, self.scene.in_view(camera))
+            yield Step(files, image, camera, bool(answer), sent, lifted, self.scene.in_view(camera))
 
     def describe(self, item: SceneObject) -> dict[str, object]:
         return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ VIEWS = 18  # at most, for one object
 BLOCKS = (40, 30)  # columns and rows of the map of what is new
 KEY_FRAMES = 64  # remembered, at most
 REFRESH = 30
+CREDIT = 3  # earned by each sighting
 BLUR = 8  # how many times coarser the picture is outside the regions of interest
 
 
@@ -28,6 +30,7 @@ class SceneObject:
     score: float  # its highest confidence
     box: Box3D
     views: dict[tuple[int, int], View]  # by sector, oldest first
+    credit: int = 0  # how many more detections it may be missing from while in plain view
 
     def sector(self, camera: Camera) -> tuple[int, int]:
         x, y, z = camera.position - self.box.centre
@@ -100,11 +103,16 @@ class Scene:
                 lifted[row] = self._merge(
                     view, boxes[row], frame.camera, others, class_id, float(detections.score[row])
                 )
+        # A stray box would otherwise stay for good, because the surface under it is real.
+        for item in self.objects:
+            if item not in lifted and _share_seen(frame, item).at > 0.5:
+                item.credit -= 1
+        self.objects = [item for item in self.objects if item.credit > 0]
         return lifted
 
     def forget_moved(self, frame: DepthFrame) -> None:
         """Drop the objects that the camera now sees straight through."""
-        self.objects = [item for item in self.objects if not _sees_through(frame, item)]
+        self.objects = [item for item in self.objects if _share_seen(frame, item).through < 0.8]
 
     def _merge(
         self, view: View, box: Box3D, camera: Camera, others: list[SceneObject], class_id: int, score: float
@@ -118,6 +126,7 @@ class Scene:
         item.views = dict([*item.views.items(), (item.sector(camera), view)][-VIEWS:])
         item.box = fit_box(list(item.views.values())) if len(item.views) > 1 else box
         item.score = max(item.score, score)
+        item.credit += CREDIT
         return item
 
     def _unseen(self, points: np.ndarray, measured: np.ndarray) -> np.ndarray:
@@ -148,9 +157,15 @@ def _separation(a: Box3D, b: Box3D) -> float:
     return 2 * math.dist(a.centre, b.centre) / max(math.hypot(*a.size), math.hypot(*b.size))
 
 
-def _sees_through(frame: DepthFrame, item: SceneObject) -> bool:
+class _Shares(NamedTuple):
+    at: float  # where they should be
+    through: float  # with free space in their place
+
+
+def _share_seen(frame: DepthFrame, item: SceneObject) -> _Shares:
+    """What the frame shows of an object's points. The rest are hidden, out of view or without a reading."""
     xy, expected = frame.camera.project(np.concatenate([view.points[::4] for view in item.views.values()]))
     shown = within(xy, WHOLE_IMAGE)
     column, row = (xy[shown] * frame.depth.shape[::-1]).astype(int).T
-    beyond = frame.depth[row, column] > expected[shown] + 0.03 + 2 * tolerance(expected[shown])
-    return bool(beyond.sum() > 0.8 * len(xy))
+    beyond = (frame.depth[row, column] - expected[shown]) / (0.03 + 2 * tolerance(expected[shown]))
+    return _Shares(np.sum(abs(beyond) <= 1) / len(xy), np.sum(beyond > 1) / len(xy))

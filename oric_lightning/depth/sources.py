@@ -20,13 +20,15 @@ from oric_lightning.runtime.wire import Payload
 JPEG_QUALITY = 90
 TIMEOUT = 30.0
 
+Answer = tuple[Detections, int]  # a picture's boxes, and the bytes sent to get them
+
 
 class Source(Protocol):
     @property
     def classes(self) -> Sequence[str]: ...
 
-    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
-        """A picture's boxes, and the bytes sent to get them."""
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> Answer | None:
+        """None if it has nothing to say about this picture."""
 
 
 class FileSource:
@@ -35,9 +37,9 @@ class FileSource:
             raise InputError(f"{frames[0].depth.parent} has no boxes file. Give --weights or --server.")
         self.classes = sorted({name for files in frames if files.boxes for name in files.boxes.names})
 
-    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> Answer | None:
         if files.boxes is None:
-            return Detections.empty(), 0
+            return None
         class_id = np.array([self.classes.index(name) for name in files.boxes.names], np.int32)
         return Detections(
             files.boxes.xyxy / np.tile(image.shape[1::-1], 2), class_id, np.ones(len(class_id))
@@ -48,7 +50,7 @@ class LocalSource:
     def __init__(self, detector: Detector) -> None:
         self._detector, self.classes = detector, detector.classes
 
-    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> Answer | None:
         return self._detector.detect([image]).detections[0], 0
 
 
@@ -64,7 +66,7 @@ class ServerSource(Client):
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{url} lists no classes (HTTP {code}). Start it with `oric serve`.") from None
 
-    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> tuple[Detections, int]:
+    def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> Answer | None:
         data = encode(blur_outside(image, regions))
         return self.detect(Payload(data), TIMEOUT).detections, len(data)
 

@@ -75,6 +75,12 @@ def test_a_frame_that_lost_tracking_is_left_out_and_named(folder, tmp_path, caps
     assert "Left out 1 frames with no finite pose, from 9" in capsys.readouterr().out
 
 
+def test_a_frame_without_a_boxes_file_is_answered_from_the_cache(folder, tmp_path):
+    (folder / "9.boxes.txt").unlink()
+    frame = lift(folder, tmp_path / "out")[1][1]
+    assert (frame["detected"], len(frame["objects"])) == (False, 1)
+
+
 def test_a_sun_rgbd_frame_is_scored_against_its_boxes(tmp_path, capsys):
     seen = shot()
     pose = seen.frame.camera.pose

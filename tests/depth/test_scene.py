@@ -93,6 +93,16 @@ def test_a_removed_object_is_forgotten_and_a_hidden_one_is_not():
         assert len(scene.objects) == left
 
 
+def test_a_box_seen_once_and_then_missed_in_plain_view_is_dropped():
+    scene, seen, away = Scene(), shot(), shot(target=(3, 1, 1))
+    scene.add(seen.frame, seen.detections)
+    left = []
+    for frame in [away.frame] * 4 + [seen.frame] * 3:
+        scene.add(frame, Detections.empty())
+        left.append(len(scene.objects))
+    assert left == [1] * 6 + [0]
+
+
 def test_a_second_turn_on_the_spot_needs_no_detection():
     turn = [
         shot((0, 1, 1.5), (np.cos(a), 1 + np.sin(a), 1.2)).frame for a in np.linspace(0, 2 * np.pi, 13)[:-1]
