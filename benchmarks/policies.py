@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oric_lightning.experiment.studies.policies import FixedBehindBucket
 from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
+from oric_lightning.experiment.studies.policies import FixedBehindBucket
 from oric_lightning.metrics import Ranking
 from oric_lightning.rewards import Reward
 from oric_lightning.runtime.policies import FixedRatio, TokenBucket, TrackingRatio

@@ -18,7 +18,7 @@ from oric_lightning.runtime.sources import open_source
 from oric_lightning.runtime.stream import Job, Limits, stream
 from oric_lightning.runtime.wire import read_token
 
-FRAMES, REPEATS = 64, 3
+FRAMES, REPEATS = 32, 2
 
 
 def best_ms(function):
@@ -63,8 +63,8 @@ def main():
                 same = sum(np.array_equal(got.detections.class_id, want.class_id) for got, want in pairs)
                 transmission = np.median([result.transmission_ms for result in results])
                 print(
-                    f"served, {name:16} {served:6.1f} ms a frame, {served / direct:.2f} x; median transmission "
-                    f"{transmission:.1f} ms; {same} of {FRAMES} frames have the same classes in the same order"
+                    f"served, {name:16} {served:6.1f} ms a frame, {served / direct:.2f} x; "
+                    f"median transmission {transmission:.1f} ms; same classes on {same} of {FRAMES} frames"
                 )
         finally:
             server.terminate()

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-from hydra import compose, initialize_config_module
-from hydra.errors import HydraException
-from hydra.utils import instantiate
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from oric_lightning.boxes.classes import ClassMap
 from oric_lightning.boxes.rows import some
+from oric_lightning.cli.config import build, run_task
 from oric_lightning.detectors.base import Detector
+from oric_lightning.detectors.torch_detector import TorchDetector
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.wire import read_token
 from oric_lightning.server.app import create_app
@@ -27,47 +22,43 @@ from oric_lightning.server.hosting import check_bind, serve
 
 
 def main(arguments: Sequence[str]) -> None:
-    config, detector = _configure(arguments)
+    run_task(serve_detector, arguments, "serve")
+
+
+def serve_detector(config: DictConfig) -> None:
+    detector = build(config.strong)
+    if not isinstance(detector, Detector):
+        raise InputError("The server needs a detector that it can run: strong=yolo strong.weights=FILE.")
+    if config.batch_size is None:
+        config.batch_size = _batch_size(detector)
     for name in ("port", "batch_size", "queue_size", "max_bytes", "max_pixels"):
         least = 0 if name == "port" else 1
         if not isinstance(config[name], int) or config[name] < least:
             raise InputError(f"{name}: expected a whole number from {least} up, got {config[name]!r}.")
-    if not isinstance(detector, Detector):
-        raise InputError("The server needs a detector that it can run: strong=yolo strong.weights=FILE.")
-    host = str(config["host"])
-    token = read_token(None if config["token_file"] is None else str(config["token_file"]))
+    host = str(config.host)
+    token = read_token(None if config.token_file is None else str(config.token_file))
     check_bind(host, token)  # before the weights load
 
-    backend: Backend = ImageBackend(detector, config["max_pixels"])
-    if config["bundle"] is not None:
-        wanted = _bundle_classes(Path(str(config["bundle"])).expanduser())
+    backend: Backend = ImageBackend(detector, config.max_pixels)
+    if config.bundle is not None:
+        wanted = _bundle_classes(Path(str(config.bundle)).expanduser())
         backend = MappedBackend(backend, *wanted)
         if backend.missing:
             print(
                 f"The strong detector never gives these classes of the bundle: {some(backend.missing, 100)}"
             )
-    app = create_app(backend, config["batch_size"], config["queue_size"])
+    app = create_app(backend, config.batch_size, config.queue_size)
     with suppress(KeyboardInterrupt):
-        serve(app, host, config["port"], token, config["max_bytes"])
+        serve(app, host, config.port, token, config.max_bytes)
 
 
-def _configure(arguments: Sequence[str]) -> tuple[Any, object]:
-    parser = argparse.ArgumentParser(
-        prog="oric serve",
-        description="Serve the strong detector. Example: oric serve strong=yolo strong.weights=FILE",
-        epilog=(files("conf") / "serve.yaml").read_text("utf-8"),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="changes to the settings below")
-    overrides = parser.parse_args(arguments).overrides
-    try:
-        with initialize_config_module("conf", version_base="1.3"):
-            config = compose("serve", overrides)
-        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True), instantiate(config.strong)
-    except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(
-            str(error.__cause__ if isinstance(error.__cause__, InputError) else error)
-        ) from error
+def _batch_size(detector: Detector) -> int:
+    """On a CPU, more than one frame a thread overflows the caches and makes every frame slower."""
+    if isinstance(detector, TorchDetector) and detector.torch_device.type == "cpu":
+        import torch
+
+        return min(torch.get_num_threads(), detector.batch_size)
+    return detector.batch_size
 
 
 def _bundle_classes(bundle: Path) -> tuple[list[str], ClassMap | None]:

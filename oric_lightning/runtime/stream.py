@@ -22,6 +22,8 @@ from .wire import Payload
 
 log = logging.getLogger(__name__)
 
+_SLOW_FAILURE_SECONDS = 0.25
+
 
 class Job(NamedTuple):
     """A frame, once the device has decided. An unreadable frame needs only `Job(frame)`."""
@@ -86,7 +88,7 @@ class _Stream:
         self._sending = 0
         self._allowed = limits.connections if live else 1
         self._seconds_each = 1e-6
-        self._stalled = False  # the last frame timed out, so nothing waits for the server
+        self._stalled = False  # while it is, nothing waits for the server
         self._reported: str | None = None
         self._stopping = self._finished = False
         self._error: BaseException | None = None
@@ -193,12 +195,13 @@ class _Stream:
         except Exception as error:
             outcome = ServerError("failed", str(error))
             self._stop(error)
+        seconds = time.monotonic() - started
         with self._changed:
             if isinstance(outcome, Reply):
-                self._pace((time.monotonic() - started) / at_once)
+                self._pace(seconds / at_once)
             elif not outcome.sent:
                 entry.sent_bytes = 0
-            self._learn(outcome)
+            self._learn(outcome, seconds)
             entry.outcome = entry.outcome or outcome
             self._sending -= 1
             self._changed.notify_all()
@@ -210,9 +213,11 @@ class _Stream:
         fitting = int(0.75 * self._limits.deadline / self._seconds_each)
         self._allowed = min(max(fitting, 1), self._limits.connections)
 
-    def _learn(self, outcome: Reply | ServerError) -> None:
+    def _learn(self, outcome: Reply | ServerError, seconds: float = 0.0) -> None:
         status = outcome.status if isinstance(outcome, ServerError) else None
-        self._stalled = status == "timeout"
+        # A closed port fails at once, but a host that is switched off can take seconds over each attempt.
+        slow = self._stalled or seconds > _SLOW_FAILURE_SECONDS
+        self._stalled = status == "timeout" or (status == "unreachable" and slow)
         if self._stalled:
             self._allowed = 1
         if status != self._reported and not self._stopping:

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -120,6 +121,15 @@ def test_a_stalled_server_costs_one_deadline_not_one_per_frame(server, live):
     assert len(statuses(results)) == 500
     assert sum(result.sent_bytes > 0 for result in results) < 30
     assert {result.status for result in results} <= {"timeout", "skipped"}
+
+
+def test_a_host_that_is_slow_to_fail_is_waited_for_once():
+    def fail_slowly(payload, timeout):
+        time.sleep(0.3)
+        raise ServerError("unreachable", "No route to host.", sent=False)
+
+    results = list(stream(map(job, range(20)), mock.Mock(detect=fail_slowly), PATIENT))
+    assert statuses(results)[0] == "unreachable" and statuses(results).count("skipped") > 15
 
 
 def test_files_wait_for_a_slow_server_without_timing_each_other_out(server):
