@@ -8,6 +8,7 @@ defaults:
   - reward: oric
   - estimator: boxset
   - trainer: cpu
+  - logger: offline
   - experiment: null
   - override hydra/job_logging: none
 

@@ -1,0 +1,174 @@
+"""Weights & Biases. A record is logged after its files are on disk, so a failure here loses nothing."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oric_lightning.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import wandb
+
+MODES = ("disabled", "offline", "online")  # from the most private
+NETWORK_SECONDS = 30.0
+UPLOAD_SECONDS = 300.0
+
+Row = Mapping[str, Any]
+
+
+class Chart(NamedTuple):
+    """Columns `x` and `y` of the rows: a line for each value of column `lines`, or else points."""
+
+    rows: Sequence[Row]
+    x: str
+    y: str
+    lines: str | None = None
+
+
+class Photo(NamedTuple):
+    rgb: np.ndarray
+    caption: str
+
+
+@dataclass
+class Record:
+    """What one W&B run holds, as plain values."""
+
+    kind: str  # W&B's job type
+    summary: dict[str, Any] = field(default_factory=dict)
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    tables: dict[str, Sequence[Row]] = field(default_factory=dict)
+    charts: dict[str, Chart] = field(default_factory=dict)
+    plots: dict[str, Path] = field(default_factory=dict)  # PNG files
+    photos: dict[str, list[Photo]] = field(default_factory=dict)
+    artifacts: dict[str, Path] = field(default_factory=dict)  # by type: a file or a folder
+
+
+@dataclass(frozen=True)
+class Tracker:
+    mode: str = "offline"
+    project: str = "oric-lightning"
+    entity: str | None = None
+    name: str | None = None  # by default the folder's
+    group: str | None = None
+    tags: Sequence[str] = ()
+    images: int = 0  # example images to log
+    bundle: bool = False  # whether to export the bundle and log it
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise InputError(f"logger.mode: expected one of {', '.join(MODES)}; got {self.mode!r}.")
+        if not isinstance(self.images, int) or self.images < 0:
+            raise InputError(f"logger.images: expected a number of images, got {self.images!r}.")
+
+    @property
+    def effective_mode(self) -> str:
+        """WANDB_MODE can make a run more private than its settings, never less."""
+        allowed = os.environ.get("WANDB_MODE", "").replace("dryrun", "offline")
+        return min(self.mode, allowed if allowed in MODES else "online", key=MODES.index)
+
+    def log(self, record: Record, config: Mapping[str, Any], folder: Path) -> str:
+        """Log one W&B run, kept under `folder`/wandb. Never raises; returns what to tell the user."""
+        mode, notice = self.effective_mode, ""
+        if mode == "disabled":
+            return ""
+        if mode == "online":
+            try:
+                return f"W&B: {self._write(record, config, folder, mode)}"
+            except Exception as error:
+                notice = f"W&B could not log online: {error}\n"
+        try:
+            location = self._write(record, config, folder, "offline")
+        except Exception as error:
+            return f"{notice}W&B could not log this run, whose files are complete: {error}"
+        return f"{notice}W&B: logged offline. To upload: wandb sync {shlex.quote(location)}"
+
+    def _write(self, record: Record, config: Mapping[str, Any], folder: Path, mode: str) -> str:
+        with _client(mode, folder):
+            import wandb
+
+            if mode == "online" and not wandb.login(prompt=False):
+                raise InputError("no login. Run `wandb login`, or set WANDB_API_KEY.")
+            # Training is over by now, so there is no console to capture and no load to watch.
+            settings = wandb.Settings(
+                console="off",
+                disable_git=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+                init_timeout=NETWORK_SECONDS,
+                finish_timeout=UPLOAD_SECONDS,
+                finish_timeout_raises=True,
+            )
+            with wandb.init(
+                dir=folder,
+                project=self.project,
+                entity=self.entity,
+                name=str(self.name or folder.name),
+                group=self.group and str(self.group),
+                tags=[str(tag) for tag in self.tags],
+                job_type=record.kind,
+                config=dict(config),
+                settings=settings,
+            ) as run:
+                _fill(run, record)
+                return str(run.url if mode == "online" else Path(run.dir).parent)
+
+
+@contextmanager
+def _client(mode: str, folder: Path) -> Iterator[None]:
+    """W&B's telemetry obeys only the process-wide mode, and its threads must end before the next fork."""
+    before = dict(os.environ)
+    (folder / "wandb").mkdir(parents=True, exist_ok=True)
+    os.environ.update(
+        WANDB_MODE=mode,
+        WANDB_ERROR_REPORTING="false",
+        WANDB_SILENT="true",
+        WANDB_DATA_DIR=str(folder.resolve() / "wandb"),  # staged artifacts then go when the run does
+    )
+    try:
+        import wandb
+
+        try:
+            yield
+        finally:
+            wandb.teardown()
+    finally:
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _fill(run: wandb.Run, record: Record) -> None:
+    import wandb
+
+    def table(rows: Sequence[Row]) -> wandb.Table:
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        return wandb.Table([*columns], [[row.get(column) for column in columns] for row in rows])
+
+    for epoch, metrics in enumerate(record.epochs, 1):
+        run.log({"epoch": epoch, **metrics})
+    last: dict[str, Any] = dict(record.summary)
+    for name, (rows, x, y, lines) in record.charts.items():
+        last[name] = (
+            wandb.plot.line(table(rows), x, y, lines, name)
+            if lines
+            else wandb.plot.scatter(table(rows), x, y, name)
+        )
+    last |= {name: table(rows) for name, rows in record.tables.items()}
+    last |= {name: wandb.Image(str(path)) for name, path in record.plots.items()}
+    for name, photos in record.photos.items():
+        last[name] = [wandb.Image(rgb, caption=caption, file_type="jpg") for rgb, caption in photos]
+    # A sweep reads its metric from the history, so the summary is logged as the last step.
+    run.log(last)
+    for kind, path in record.artifacts.items():
+        artifact = wandb.Artifact(f"{kind}-{run.id}", kind)
+        (artifact.add_dir if path.is_dir() else artifact.add_file)(str(path), skip_cache=True)
+        run.log_artifact(artifact)
