@@ -77,10 +77,14 @@ class Join:
     def _find_images(self, rows: Rows) -> np.ndarray:
         """For each of the rows' images, its index in the data set, or -1."""
         ours: Sequence[str] = self.labels.images
-        found = ImageIndex(ours, self.dataset.paths).find(rows.images, rows.paths)
-        if rows.by_number and self.dataset.image_numbers is not None:
-            by_stem, ours = found, self.dataset.image_numbers
+        by_name = ImageIndex(ours, self.dataset.paths)
+        if not rows.by_number or self.dataset.image_numbers is None:
+            found = by_name.find(rows.images, rows.paths)
+        else:
+            stems, ours = ours, self.dataset.image_numbers
             found = ImageIndex(ours, ours).find(rows.images)
+            agree = all(stem.lstrip("0") == number for stem, number in zip(stems, ours, strict=True))
+            by_stem = found if agree else by_name.find(rows.images)
             differs = np.flatnonzero((by_stem >= 0) & (by_stem != found))
             if len(differs) and self._stems_fit_better(rows, found, by_stem):
                 image = by_stem[differs[0]]

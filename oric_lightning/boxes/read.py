@@ -39,21 +39,21 @@ def read_labels(
     """
     folder = None if images is None else existing(images, "data.images")
     layout = find_layout(existing(path, "data.labels"), folder, split)
-    annotations, paths = None, layout.label_files
+    annotations, label_files = None, layout.label_files
     if layout.suffix == ".json":
         annotations = coco.read_labels(layout.source)
-        rows, stated, paths = annotations.rows, annotations.sizes, annotations.file_names
+        rows, stated = annotations.rows, annotations.sizes
     elif layout.suffix == ".xml":
-        rows, stated = voc.read_labels(layout.source, paths)
+        rows, stated = voc.read_labels(layout.source, label_files)
     else:
-        rows, stated = yolo.read_labels(layout.source, paths), np.full((len(paths), 2), np.nan)
+        rows, stated = yolo.read_labels(layout.source, label_files), np.full((len(label_files), 2), np.nan)
     if not len(rows):
         raise InputError(f"{layout.source} holds no labelled objects, so there is no mAP to measure.")
     given = layout.classes if classes is None else class_names(classes, "data.classes")
     names, class_id = _label_classes(rows, given)
 
     ids, files, entry = _image_list(rows, layout, required=folder is not None)
-    paths = files or [paths[index] for index in entry]
+    paths = files or [(rows.paths or rows.images)[index] for index in entry.tolist()]
     stated = np.where(entry[:, None] >= 0, stated[entry], np.nan)
     place = np.full(len(rows.images), -1)
     place[entry[entry >= 0]] = np.flatnonzero(entry >= 0)
@@ -144,7 +144,7 @@ def _image_list(rows: Rows, layout: Layout, required: bool) -> tuple[list[str], 
     """The data set's image ids; their files, if any; and each one's index in `rows.images`, or -1."""
     files = layout.image_files
     ids = image_ids(files)
-    found = ImageIndex(ids, files).find(rows.images, rows.paths)
+    found = ImageIndex(ids, files).find(rows.images, rows.paths) if files else np.full(1, -1)
     if (found < 0).all():
         if required:
             raise InputError(

@@ -49,7 +49,7 @@ class Rows:
                 negative, f"most boxes have a negative size; the box format must be {self.box_format}"
             )
         in_range = (self.score >= 0) & (self.score <= 1)
-        self.refuse(~in_range, "expected a confidence from 0 to 1; check the order and scale of the columns")
+        self.refuse(~in_range, "expected a confidence from 0 to 1")
 
     def __len__(self) -> int:
         return len(self.class_id)

@@ -26,7 +26,7 @@ def tabulate(
     counts = np.bincount(image_index[order], minlength=len(images))
     if counts.max(initial=0) > MAX_BOXES_PER_IMAGE:
         raise InputError(
-            f"{rows.source}: image {images[counts.argmax()]!r} has {counts.max():,} boxes; the limit is "
+            f"{rows.source}: image {images[int(counts.argmax())]!r} has {counts.max():,} boxes; the limit is "
             f"{MAX_BOXES_PER_IMAGE:,}. Save outputs after NMS, or with a higher confidence threshold."
         )
     # One sort of whole-number keys is several times faster than a lexsort.

@@ -12,6 +12,7 @@ from oric_lightning.runtime.errors import InputError
 # Each is a module of this package with a `main(arguments)`.
 COMMANDS = {
     "train": "cross-validate an estimator and fit the final model",
+    "check": "show what is read from your files, and anything suspicious",
     "reward": "compute each image's reward, and stop",
     "study": "repeat the paper's analyses, or compare policies or exits",
     "tiling": "search the alpha and beta of tiled inference",

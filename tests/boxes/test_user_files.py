@@ -270,9 +270,11 @@ def test_bare_coco_json_is_read_and_crowds_are_ignored(coco):
     ("fault", "message"),
     [
         ({"bbox": [1, 2, float("nan"), 4]}, "finite"),
-        ({"bbox": [1, 2, 3]}, "expected `bbox`"),
-        ({"score": "high"}, "expected `score`"),
-        ({"image_id": [7]}, "expected `image_id`"),
+        ({"bbox": [1, 2, 3]}, "length 4.*bbox"),
+        ({"score": "high"}, "got `str`.*score"),
+        ({"image_id": [7]}, "got `array`.*image_id"),
+        ({"image_id": None}, "no image_id"),
+        ({"score": None}, "expected a confidence"),
     ],
 )
 def test_a_faulty_result_names_its_entry(coco, fault, message):

@@ -1,0 +1,35 @@
+"""`oric check`: what was read and joined, both mAPs, anything suspicious, and a picture."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from omegaconf import DictConfig, OmegaConf
+
+from oric_lightning.cli.config import build, build_pair, run_dir, run_task
+
+
+def main(arguments: Sequence[str]) -> None:
+    run_task(check, arguments)
+
+
+def check(config: DictConfig) -> None:
+    from oric_lightning.experiment.check_picture import write_picture
+    from oric_lightning.experiment.checks import PROBLEM, WARNING
+    from oric_lightning.metrics import mean_average_precision
+
+    metric, strict = build(config.metric), config.data.get("strict", True)
+    OmegaConf.update(config, "data.strict", False, force_add=True)  # a problem is when the picture helps most
+    pair, _ = build_pair(config)
+    weak, strong = (mean_average_precision(boxes, pair.labels, metric) for boxes in (pair.weak, pair.strong))
+    if strong <= weak:
+        print(f"{WARNING}: The strong detector is no better than the weak one, so gain is undefined.")
+    print(f"{metric} on {len(pair):,} images: weak {weak:.4f}, strong {strong:.4f}")
+    path = run_dir() / "check.jpg"
+    write_picture(pair, path)
+    print(f"Picture: {path}")
+    if strict and any(note.startswith(f"{PROBLEM}:") for note in pair.notes):
+        sys.exit(
+            "error: A run would stop at the problems above. If the boxes are right, set data.strict=false."
+        )
