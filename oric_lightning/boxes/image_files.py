@@ -15,6 +15,8 @@ def upright_size(file: str | Path) -> tuple[int, int]:
     """The (width, height) after the EXIF orientation is applied, from the header alone."""
     from PIL import Image
 
+    # Pillow's limit on pixels is lower than the decoder's, and no pixel is read here.
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         with Image.open(file) as image:
             width, height = image.size
@@ -25,4 +27,6 @@ def upright_size(file: str | Path) -> tuple[int, int]:
             )
     except Exception as error:  # Pillow's plugins raise many types, and Ultralytics patches Image.open
         raise InputError(f"{file}: cannot be read as an image ({error}). Replace or remove it.") from None
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
     return (height, width) if turned else (width, height)

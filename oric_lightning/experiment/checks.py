@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from oric_lightning.metrics import mean_average_precision
 from oric_lightning.runtime.errors import InputError
 
 PROBLEM, WARNING = "problem", "warning"
-NEAR_ZERO_MAP = 0.02
+NEAR_ZERO_MAP, LOW_MAP = 0.02, 0.1
 ENOUGH = 20  # boxes or images; with fewer, bad luck can look like a misread
 
 
@@ -53,17 +54,7 @@ def check_pair(pair: Pair) -> list[Finding]:
     findings = list(_check_labels(labels))
     for role, boxes in (("weak", pair.weak), ("strong", pair.strong)):
         findings += _check_detector(role, boxes, labels)
-    labelled = labels.counts > 0
-    unseen = np.count_nonzero(labelled & (pair.weak.counts == 0) & (pair.strong.counts == 0))
-    if 2 * unseen > labelled.sum():
-        findings.append(
-            Finding(
-                _level(unseen),
-                f"Neither detector has a box for {unseen:,} of the {labelled.sum():,} images with objects. "
-                "If the outputs cover one split, choose it with data.split or data.images.",
-            )
-        )
-    return findings
+    return [*findings, *_check_coverage(pair)]
 
 
 def check_sizes(dataset: Dataset) -> list[Finding]:
@@ -111,6 +102,25 @@ def _check_labels(labels: Boxes) -> Iterator[Finding]:
         )
 
 
+def _check_coverage(pair: Pair) -> Iterator[Finding]:
+    """A missing file reads as no detections, so outputs for only some of the images lower mAP quietly."""
+    labelled = pair.labels.counts > 0
+    empty = {
+        role: boxes.counts[labelled] == 0 for role, boxes in (("weak", pair.weak), ("strong", pair.strong))
+    }
+    advice = (
+        f"of the {labelled.sum():,} images with objects. "
+        "If the outputs cover one split, choose it with data.split or data.images."
+    )
+    neither = empty["weak"] & empty["strong"]
+    if neither.mean() > 1 / 2:
+        yield Finding(_level(neither.sum()), f"Neither detector has a box for {neither.sum():,} {advice}")
+        return
+    for role, missing in empty.items():
+        if 1 / 4 < missing.mean() < 1:
+            yield Finding(WARNING, f"The {role} detector has no box for {missing.sum():,} {advice}")
+
+
 def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]:
     if not len(boxes):
         yield Finding(WARNING, f"The {role} detector found nothing, so its mAP is 0.")
@@ -122,12 +132,11 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
     on_label = under >= 0
     right = np.mean(under == boxes.class_id[rows])
     causes = list(_confused_classes(role, labels, boxes.class_id[rows[on_label]], under[on_label]))
-    if on_label.mean() < 0.5:
-        causes += _other_box_format(role, boxes, labels, rows, int(on_label.sum()))
+    causes += _other_box_format(role, boxes, labels, rows, int(on_label.sum()))
     yield from causes
-    if right >= 0.25 or not (labels.kind == Kind.NORMAL).any():
+    value = _map_if_low(boxes, labels)
+    if value is None:
         return
-    value = mean_average_precision(boxes, labels)
     text = (
         f"The {role} detector's mAP is {value:.3f}: of its {len(rows):,} most confident boxes, "
         f"{on_label.mean():.0%} lie on a label and {right:.0%} also have its class."
@@ -138,10 +147,18 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
             if on_label.mean() > 2 * right + 0.25
             else " Check that they are for these images, at their original size, and the box format."
         )
-    if value < NEAR_ZERO_MAP:
-        yield Finding(_level(len(boxes)), text)
-    elif value < 0.25:
-        yield Finding(WARNING, text)
+    # A detector for a few of many labelled classes has a low mAP too, but its best boxes are right.
+    yield Finding(_level(len(boxes)) if value < NEAR_ZERO_MAP and right < 0.5 else WARNING, text)
+
+
+def _map_if_low(boxes: Boxes, labels: Boxes) -> float | None:
+    """A few hundred images are enough to clear most detectors."""
+    counted = np.unique(labels.image_index[labels.kind == Kind.NORMAL])
+    sample = counted[:: len(counted) // 300 + 1]
+    if not len(sample) or mean_average_precision(boxes.take(sample), labels.take(sample)) > 2 * LOW_MAP:
+        return None
+    value = mean_average_precision(boxes, labels)
+    return value if value < LOW_MAP else None
 
 
 def _confused_classes(role: str, labels: Boxes, given: np.ndarray, actual: np.ndarray) -> Iterator[Finding]:
@@ -165,18 +182,21 @@ def _confused_classes(role: str, labels: Boxes, given: np.ndarray, actual: np.nd
 def _other_box_format(
     role: str, boxes: Boxes, labels: Boxes, rows: np.ndarray, hits: int
 ) -> Iterator[Finding]:
-    """Try the same numbers in each other box format."""
-    trials = {}
-    for expected, written in _BOX_FORMATS.items():
-        numbers = written.write(boxes.xyxy[rows, :2], boxes.xyxy[rows, 2:])
-        for actual, other in _BOX_FORMATS.items():
-            xyxy = np.hstack(other.read(*numbers))
-            under = labels_under(labels, boxes.image_index[rows], xyxy, boxes.score[rows])[1]
-            trials[expected, actual] = np.count_nonzero(under >= 0)
-    (expected, actual), most = max(trials.items(), key=lambda trial: trial[1])
-    if most > max(2 * hits + 2, len(rows) / 3):
+    """Try the same numbers in each other box format, and at other scales."""
+    xyxy = boxes.xyxy[rows]
+    trials = {"have x and y swapped": xyxy[:, [1, 0, 3, 2]]}
+    for scale in (0.33, 0.5, 0.64, 0.8, 1.25, 1.56, 2, 3):
+        trials[f"be for resized images, about {1 / scale:.1f} times their original size"] = xyxy * scale
+    for expected, actual in permutations(_BOX_FORMATS, 2):
+        corners = _BOX_FORMATS[actual].read(*_BOX_FORMATS[expected].write(xyxy[:, :2], xyxy[:, 2:]))
+        trials[f"be `{actual}` where the box format is `{expected}`"] = np.hstack(corners)
+    most, cause = max(
+        (int((labels_under(labels, boxes.image_index[rows], trial, boxes.score[rows])[1] >= 0).sum()), cause)
+        for cause, trial in trials.items()
+    )
+    if most > max(1.3 * hits + 3, len(rows) / 3):
         yield Finding(
             _level(most),
-            f"The {role} boxes seem to be `{actual}` where the box format is `{expected}`: read that way, "
-            f"{most / len(rows):.0%} of the most confident lie on a label, not {hits / len(rows):.0%}.",
+            f"The {role} boxes seem to {cause}: read that way, {most / len(rows):.0%} of the most "
+            f"confident lie on a label, not {hits / len(rows):.0%}.",
         )

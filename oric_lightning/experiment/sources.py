@@ -205,7 +205,7 @@ def _refuse_demo_detectors(live: Mapping[str, Detector], data: Data, cache_dir: 
     ):
         choices = [f"{role}=saved {role}.path=PATH, or {role}=yolo {role}.weights=FILE" for role in roles]
         raise InputError(
-            f"The demo's {' and '.join(roles)} detector can find only the demo's shapes. "
+            f"{' and '.join(f'{role}=demo' for role in roles)} (the default) finds only the demo's shapes. "
             f"For other data, set {'; and '.join(choices)}."
         )
 

@@ -338,6 +338,12 @@ def test_sizes_of_other_pixel_types(mode, suffix, tmp_path):
     assert upright_size(tmp_path / f"a.{suffix}") == (48, 32)
 
 
+def test_sizes_past_pillows_own_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert upright_size(write_images(tmp_path, ["a.jpg"]) / "a.jpg") == (128, 64)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
 def test_a_corrupt_image_is_named_when_its_size_is_needed(outputs, tmp_path):
     write(tmp_path / "images" / "b.png", b"not an image")
     with pytest.raises(InputError, match=r"b\.png: cannot be read as an image"):

@@ -34,7 +34,8 @@ def test_two_swapped_classes():
     [
         (np.hstack((LOW, LOW + HIGH)), "seem to be `x1 y1 x2 y2` where the box format is `left top w h`"),
         (np.hstack(((LOW + HIGH) / 2, (3 * HIGH - LOW) / 2)), "`cx cy w h`"),
-        (PAIR.weak.xyxy / 3, "original size"),
+        (PAIR.weak.xyxy / 3, "0.3 times their original size"),
+        (PAIR.weak.xyxy[:, [1, 0, 3, 2]], "x and y swapped"),
     ],
 )
 def test_boxes_in_another_format_or_scale(xyxy, message):
@@ -77,3 +78,9 @@ def test_classes_that_differ_only_in_case():
         for boxes in (PAIR.labels, PAIR.weak, PAIR.strong)
     )
     assert "count apart: 'Cat', 'cat'" in check_pair(type(PAIR)(*tables))[0].text
+
+
+def test_one_detector_that_stopped_early():
+    [(level, text)] = check_pair(replace(PAIR, strong=PAIR.strong.where(PAIR.strong.image_index < 120)))
+    assert level == WARNING
+    assert "strong detector has no box for" in text

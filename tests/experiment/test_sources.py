@@ -117,7 +117,7 @@ def test_a_live_detector_needs_images(saved, tmp_path):
 def test_the_demo_detectors_are_refused_on_other_data_before_any_download(saved, tmp_path):
     _, data, outputs = saved
     for other in (data, Coco(url="not a URL")):
-        with pytest.raises(InputError, match=r"demo's strong detector .* strong=saved .* strong=yolo"):
+        with pytest.raises(InputError, match=r"strong=demo .* strong=saved .* strong=yolo"):
             load_pair(other, outputs, demo_detector("strong"), tmp_path)
 
 
