@@ -12,10 +12,13 @@ from oric_lightning.runtime.errors import InputError
 # Each is a module of this package with a `main(arguments)`.
 COMMANDS = {
     "train": "cross-validate an estimator and fit the final model",
+    "sweep": "search an estimator's settings, here or with W&B",
     "check": "show what is read from your files, and anything suspicious",
     "reward": "compute each image's reward, and stop",
     "study": "repeat the paper's analyses, or compare policies or exits",
     "tiling": "search the alpha and beta of tiled inference",
+    "export": "turn a run into a bundle that a device runs",
+    "run": "run a bundle on images, a video or a camera",
     "serve": "run the strong detector as an edge server",
     "lift": "lift 2D boxes to 3D boxes with depth frames",
     "retrieve": "look images up in a gallery by their projected features",

@@ -16,6 +16,7 @@ from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.experiment.checkpoint import save_checkpoint
 from oric_lightning.experiment.run import Run
+from oric_lightning.experiment.samples import SAMPLES, describe_weak, write_samples
 from oric_lightning.experiment.tables import write_table
 
 FORMAT_VERSION = 1
@@ -24,7 +25,7 @@ FORMAT_VERSION = 1
 def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     """metrics.json comes last, so a folder that has it is whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in ("metrics.json", "model.ckpt", "report.html"):
+    for earlier in ("metrics.json", "model.ckpt", SAMPLES, "report.html"):
         (folder / earlier).unlink(missing_ok=True)
     labels, result = run.pair.labels, run.result
     (folder / "config.yaml").write_text(yaml.safe_dump(dict(config), sort_keys=False), "utf-8")
@@ -35,7 +36,9 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
     write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
     if result.final and isinstance(result.final.estimator, NeuralEstimator):
-        save_checkpoint(result.final, labels.classes, config, folder / "model.ckpt")
+        weak = describe_weak(config.get("weak", {}))
+        save_checkpoint(result.final, labels.classes, {**config, **weak}, folder / "model.ckpt")
+        write_samples(run.pair, "weak_fingerprint" in weak, folder / SAMPLES)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}
     (folder / "metrics.json").write_text(json.dumps(figures, indent=1), "utf-8")
 

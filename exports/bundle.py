@@ -1,0 +1,177 @@
+"""A run folder -> the folder that a device runs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from exports.check import check_bundle
+from exports.estimator import decision_graph, refining_graphs
+from exports.graphs import shapes
+from exports.half import to_half
+from exports.tensorrt import check_parses, trtexec_commands
+from exports.weak import find_detector, weak_graph, why_not_a_graph
+from oric_lightning import runtime
+from oric_lightning.boxes.classes import map_classes
+from oric_lightning.detectors.base import Detector
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.experiment.checkpoint import Checkpoint, load_checkpoint
+from oric_lightning.experiment.samples import SAMPLES, read_samples
+from oric_lightning.runtime.bundle import BOXES, FORMAT_VERSION, MANIFEST, REFINED, read_manifest
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.letterbox import PADDING
+
+RUNTIME = "oric_runtime"
+LAUNCHER = f'''"""Run this bundle: python run.py SOURCE --server URL --ratio 0.2"""
+
+import sys
+from pathlib import Path
+
+from {RUNTIME}.command import main
+
+main(sys.argv[1:], Path(__file__).resolve().parent)
+'''
+REQUIREMENTS = "numpy>=1.19\nonnxruntime>=1.11\nopencv-python-headless>=4.5\n"
+_EXACT_IN_FLOAT16 = 2048  # class ids travel as floats
+
+
+def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
+    """Write and check the bundle, and return what the user should know. `out` is untouched if that fails."""
+    checkpoint = _load(run_dir)
+    earlier = _earlier_graphs(out)
+    samples = read_samples(run_dir / SAMPLES, checkpoint.classes)
+    detector = find_detector(checkpoint.config, weights)
+    graphs = {"decision": decision_graph(checkpoint.scorer), **refining_graphs(checkpoint.refiner)}
+    weak, notes = _weak_entry(checkpoint, detector), []
+    if reason := why_not_a_graph(detector):
+        notes.append(f"The bundle holds the estimator alone: {reason}. Feed it through `Device` in Python.")
+    else:
+        assert isinstance(detector, YoloDetector)
+        graphs = {"weak": weak_graph(detector, list(checkpoint.scorer.network.spec.maps)), **graphs}
+        weak |= _yolo_entry(detector)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as name:
+            draft = Path(name)
+            write_bundle(draft, checkpoint, weak, graphs)
+            notes.append(check_bundle(draft, checkpoint, samples, detector))
+            _move(draft, out, earlier)
+    except OSError as error:
+        raise InputError(f"Cannot write the bundle to {out} ({error.strerror}).") from error
+    return notes
+
+
+def write_bundle(
+    folder: Path, checkpoint: Checkpoint, weak: Mapping[str, Any], graphs: Mapping[str, onnx.ModelProto]
+) -> None:
+    refiner, calibration = checkpoint.refiner, checkpoint.calibration
+    entries = {name: _write_graph(folder, name, graphs[name], len(checkpoint.classes)) for name in graphs}
+    order = calibration.scores.argsort(kind="stable")
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "graphs": entries,
+        "trtexec": trtexec_commands(
+            {name: {p: file["name"] for p, file in entry["files"].items()} for name, entry in entries.items()}
+        ),
+        "taps": checkpoint.scorer.network.spec.maps,
+        "weak": weak,
+        "classes": checkpoint.classes,
+        "class_map": _class_map(checkpoint),
+        "knots": {
+            "rescore": refiner.rescorer and refiner.rescorer.knots,
+            "merge": refiner.merger and refiner.merger.knots,
+            "strong": refiner.strong_knots,
+        },
+        "calibration": {
+            "scores": calibration.scores[order].tolist(),
+            "rewards": calibration.rewards[order].tolist(),
+        },
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+    (folder / "run.py").write_text(LAUNCHER, "utf-8")
+    (folder / "requirements.txt").write_text(REQUIREMENTS, "utf-8")
+    (folder / RUNTIME).mkdir()
+    for source in Path(runtime.__file__).parent.glob("*.py"):
+        shutil.copyfile(source, folder / RUNTIME / source.name)
+
+
+def _load(run_dir: Path) -> Checkpoint:
+    if (run_dir / "model.ckpt").is_file():
+        return load_checkpoint(run_dir / "model.ckpt")
+    if (run_dir / "metrics.json").is_file():
+        raise InputError(
+            f"{run_dir} has no model.ckpt: a baseline writes none, and cannot be exported. "
+            "Train a network, such as estimator=boxset."
+        )
+    raise InputError(f"{run_dir}: expected the folder of one finished `oric train` run, with a model.ckpt.")
+
+
+def _class_map(checkpoint: Checkpoint) -> dict[str, str | None] | None:
+    return checkpoint.config.get("data", {}).get("class_map")
+
+
+def _weak_entry(checkpoint: Checkpoint, detector: Detector | None) -> dict[str, Any]:
+    classes = detector.classes if detector else checkpoint.config.get("weak_classes", checkpoint.classes)
+    return {
+        "fingerprint": checkpoint.config.get("weak_fingerprint"),
+        "stages": [],
+        "classes": classes,
+        "to_labels": map_classes(classes, checkpoint.classes, _class_map(checkpoint)).tolist(),
+    }
+
+
+def _yolo_entry(detector: YoloDetector) -> dict[str, Any]:
+    return {
+        "stages": [{"graph": "weak", "exit": None}],
+        **{name: getattr(detector, name) for name in ("imgsz", "conf", "iou", "max_det")},
+        "preprocessing": {
+            "resize": "linear",
+            "padding": PADDING,
+            "centred": True,
+            "channels": "RGB",
+            "divisor": 255,
+        },
+    }
+
+
+def _write_graph(folder: Path, name: str, model: onnx.ModelProto, classes: int) -> dict[str, Any]:
+    inputs, outputs = shapes(model.graph.input), shapes(model.graph.output)
+    variants = {"float32": (f"{name}.onnx", model)}
+    # Graphs that return boxes stay in float32, which keeps the corners as they were.
+    if REFINED not in outputs and not (BOXES in inputs and classes > _EXACT_IN_FLOAT16):
+        variants["float16"] = (f"{name}.fp16.onnx", half := to_half(model))
+        check_parses(name, half)
+    files = {}
+    for precision, (file, variant) in variants.items():
+        (folder / file).write_bytes(content := variant.SerializeToString())
+        files[precision] = {"name": file, "sha256": hashlib.sha256(content).hexdigest()}
+    return {"inputs": inputs, "outputs": outputs, "files": files}
+
+
+def _earlier_graphs(out: Path) -> list[str]:
+    """The graph files of the bundle that is already there. Any other folder must be empty."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return []
+    try:
+        entries = read_manifest(out)["graphs"].values()
+    except InputError:
+        raise InputError(
+            f"--out: {out} exists, and is not a bundle. Choose a new or an empty folder."
+        ) from None
+    return [Path(file["name"]).name for entry in entries for file in entry["files"].values()]
+
+
+def _move(draft: Path, out: Path, earlier: list[str]) -> None:
+    """Replace the bundle's own files, and leave any that the user put beside them."""
+    for name in earlier:
+        (out / name).unlink(missing_ok=True)
+    shutil.rmtree(out / RUNTIME, ignore_errors=True)
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
+        path.replace(out / path.name)

@@ -1,0 +1,101 @@
+"""Torch modules -> single-file ONNX graphs of static shape, at opset 13."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from exports.tensorrt import IR_VERSION, OPSET, check_parses
+from oric_lightning.runtime.errors import InputError
+
+Forward = Callable[..., Tensor | Sequence[Tensor]]
+
+
+def trace(
+    name: str, owner: nn.Module, forward: Forward, inputs: Mapping[str, Sequence[int]], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    """The graph of `forward`, which takes float tensors of these shapes and uses `owner`'s parameters."""
+    for operator, mask in (("tril", torch.tril), ("triu", torch.triu)):
+        torch.onnx.register_custom_op_symbolic(f"aten::{operator}", partial(_triangle, mask), OPSET)
+    file = io.BytesIO()
+    try:
+        # The newer exporter cannot go below opset 18, and writes this machine's paths into the file.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                _Traced(owner, forward).eval(),
+                tuple(torch.zeros(*shape) for shape in inputs.values()),
+                file,  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=list(outputs),
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(
+            f"The {name} graph cannot be written at opset {OPSET}: {str(error)[:300]}"
+        ) from error
+    model = onnx.load_from_string(file.getvalue())
+    # Folding settles shapes, and those allow more folding.
+    while len((folded := _folded(model)).graph.node) < len(model.graph.node):
+        model = folded
+    check_parses(name, folded)
+    return folded
+
+
+class _Traced(nn.Module):
+    def __init__(self, owner: nn.Module, forward: Forward) -> None:
+        super().__init__()
+        self.owner, self.function = owner, forward
+
+    def forward(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
+        return self.function(*inputs)
+
+
+def _triangle(mask: Callable[[Tensor, int], Tensor], graph: Any, values: Any, diagonal: Any) -> Any:
+    """Opset 13 has no Trilu, but with static shapes a constant mask does the same."""
+    from torch.onnx import symbolic_helper
+
+    offset = symbolic_helper._get_const(diagonal, "i", "diagonal")
+    rows, columns = (
+        graph.op("Gather", graph.op("Shape", values), graph.op("Constant", value_t=torch.tensor(axis)))
+        for axis in (-2, -1)
+    )
+    zero, one, shift = (graph.op("Constant", value_t=torch.tensor(value)) for value in (0, 1, offset))
+    row = graph.op(
+        "Unsqueeze", graph.op("Range", zero, rows, one), graph.op("Constant", value_t=torch.tensor([1]))
+    )
+    distance = graph.op("Sub", graph.op("Range", zero, columns, one), row)
+    kept = graph.op("LessOrEqual" if mask is torch.tril else "GreaterOrEqual", distance, shift)
+    return graph.op("Where", kept, values, graph.op("Sub", values, values))
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Constants folded and repeats shared. At the basic level, ONNX Runtime adds no operators of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(Path(folder) / "folded.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        model = onnx.load(options.optimized_model_filepath)
+    del model.opset_import[:], model.graph.value_info[:]
+    model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    model.ir_version = IR_VERSION
+    # The exporter leaves some of the outputs' sizes as names, though they follow from the inputs.
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+
+
+def shapes(tensors: Sequence[onnx.ValueInfoProto]) -> dict[str, list[int]]:
+    return {t.name: [size.dim_value for size in t.type.tensor_type.shape.dim] for t in tensors}

@@ -1,0 +1,32 @@
+"""FP16-typed graphs. TensorRT 11 has no --fp16: it takes the precision from the file."""
+
+from __future__ import annotations
+
+import copy
+
+import onnx
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from oric_lightning.runtime.bundle import OUTPUT
+
+
+def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Inputs and outputs stay float32, and so does the decoding of a YOLO head."""
+    half = convert_float_to_float16(
+        copy.deepcopy(model), keep_io_types=True, op_block_list=[], node_block_list=_decoding(model)
+    )
+    OnnxModel.graph_topological_sort(half.graph)
+    return half
+
+
+def _decoding(model: onnx.ModelProto) -> list[str]:
+    """The head's last convolutions and all after. In 16 bits, corners are coarse and confidences tie."""
+    wanted, names = {OUTPUT}, []
+    for node in reversed(model.graph.node):
+        if wanted.intersection(node.output):
+            names.append(node.name)
+            # The convolution named dfl is part of the decoding: it takes the mean of a distribution.
+            if node.op_type != "Conv" or "dfl" in node.name:
+                wanted.update(node.input)
+    return names

@@ -1,0 +1,25 @@
+"""`oric export`: from a run folder to the bundle that a device runs."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="oric export", description="Export a run as a bundle, and check it against the checkpoint."
+    )
+    parser.add_argument("run_dir", type=Path, metavar="RUN_DIR", help="a folder written by `oric train`")
+    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
+    parser.add_argument(
+        "--weights", type=Path, metavar="FILE", help="the weak detector's, if they have moved"
+    )
+    options = parser.parse_args(arguments)
+
+    from exports.bundle import export
+
+    out = options.out.expanduser()
+    notes = export(options.run_dir.expanduser(), out, options.weights and options.weights.expanduser())
+    print(*notes, f"Bundle: {out}", sep="\n")

@@ -1,0 +1,63 @@
+"""A budget as users state it, and the policy that keeps it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .errors import InputError
+from .policies import FixedRatio, Policy, TokenBucket, TrackingRatio, Values
+
+POLICIES = ("fixed", "tracking", "bucket", "bytes")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """fixed and tracking send a share `ratio` of the frames.
+
+    bucket gains `ratio` frames with each frame, and saves up to `depth` frames. bytes gains `rate` bytes with
+    each frame, and saves up to `depth` bytes.
+    """
+
+    policy: str = "fixed"
+    ratio: float = 0.2
+    depth: float | None = None
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.policy not in POLICIES:
+            raise InputError(f"Expected the policy {', '.join(POLICIES)}; got {self.policy!r}.")
+        if not 0 <= self.ratio <= 1:
+            raise InputError(f"Expected a ratio from 0 to 1, such as 0.2 for 20%, got {self.ratio}.")
+        if (self.depth is not None) != (self.policy in ("bucket", "bytes")):
+            raise InputError(
+                "The policies bucket and bytes need a depth, the largest burst. No other has one."
+            )
+        if (self.rate is not None) != (self.policy == "bytes"):
+            raise InputError("The policy bytes needs a rate, in bytes a frame. The others take a ratio.")
+
+    def build(self, scores: Values, rewards: Values) -> Policy:
+        if self.depth is None:
+            return (FixedRatio if self.policy == "fixed" else TrackingRatio)(scores, self.ratio)
+        if self.rate is None:
+            return TokenBucket(scores, rewards, self.ratio, self.depth)
+        return ByteBucket(scores, rewards, self.rate, self.depth)
+
+
+class ByteBucket:
+    """A `TokenBucket` of bytes that learns a frame's typical size from the stream."""
+
+    def __init__(self, scores: Values, rewards: Values, rate: float, depth: float) -> None:
+        self._arguments = (scores, rewards, rate, depth)
+        self._policy = TokenBucket(*self._arguments, typical_bytes=depth)
+        self.bucket = self._policy.bucket
+        self._frames, self._bytes = 0, 0.0
+
+    def decide(self, score: float, size: float | None = None) -> bool:
+        if size:
+            self._frames, self._bytes = self._frames + 1, self._bytes + size
+            # Pricing takes milliseconds, so it is redone only each time that the frames seen double.
+            if self._frames & (self._frames - 1) == 0:
+                typical = min(self._bytes / self._frames, self.bucket.depth)
+                self._policy = TokenBucket(*self._arguments, typical_bytes=typical)
+                self._policy.bucket = self.bucket
+        return self._policy.decide(score, size)

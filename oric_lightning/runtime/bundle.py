@@ -1,0 +1,126 @@
+"""An exported folder: its manifest, and its graphs under ONNX Runtime."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+import onnxruntime
+
+from .errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PRECISIONS = ("float32", "float16")
+PROVIDERS = {
+    "tensorrt": "TensorrtExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "cpu": "CPUExecutionProvider",
+}
+
+# The tensors that graphs pass to each other and to the host.
+PIXELS, OUTPUT, BOXES, STRONG, SCORE, REFINED = "pixels", "output", "boxes", "strong", "score", "refined"
+
+
+def map_name(tap: str) -> str:
+    return f"map.{tap}"
+
+
+class Graph:
+    """Takes what it needs from tensors by name, and returns its outputs by name."""
+
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        self.session = session
+        self.inputs: dict[str, list[int]] = {tensor.name: tensor.shape for tensor in session.get_inputs()}
+        self._outputs = [tensor.name for tensor in session.get_outputs()]
+
+    def __call__(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        values = self.session.run(self._outputs, {name: tensors[name] for name in self.inputs})
+        return dict(zip(self._outputs, values))
+
+
+class Bundle:
+    """`provider` is tensorrt, cuda or cpu; auto takes the first of them that ONNX Runtime has."""
+
+    def __init__(
+        self,
+        folder: str | Path,
+        precision: str = "float32",
+        provider: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.folder = Path(folder).expanduser()
+        self.manifest = read_manifest(self.folder)
+        self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
+        self.scores: list[float] = self.manifest["calibration"]["scores"]
+        self.rewards: list[float] = self.manifest["calibration"]["rewards"]
+        installed = [name for name in PROVIDERS if PROVIDERS[name] in onnxruntime.get_available_providers()]
+        if provider not in ("auto", *installed):
+            raise InputError(
+                f"Expected a provider that is installed ({', '.join(installed)}), got {provider!r}."
+            )
+        if precision not in PRECISIONS:
+            raise InputError(f"Expected the precision {' or '.join(PRECISIONS)}, got {precision!r}.")
+        if threads is not None and threads < 1:
+            raise InputError(f"Expected at least 1 thread, got {threads}.")
+        self.precision, self.threads = precision, threads or _cores()
+        self._providers = installed if provider == "auto" else installed[installed.index(provider) :]
+
+    def graph(self, name: str, threads: int = 1) -> Graph:
+        entry = self.manifest["graphs"][name]
+        file = entry["files"].get(self.precision) or entry["files"]["float32"]
+        path = self.folder / file["name"]
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Copy the whole bundle again.") from error
+        if hashlib.sha256(content).hexdigest() != file["sha256"]:
+            raise InputError(f"{path} is damaged, or from another export. Copy the whole bundle again.")
+
+        # A graph over a few boxes is done before a GPU would have started.
+        small = set(entry["inputs"]) <= {BOXES, STRONG}
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = threads
+        # Idle threads would otherwise spin on the cores that decoding and sending need.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = [self._provider(name, file["sha256"]) for name in (["cpu"] if small else self._providers)]
+        return Graph(onnxruntime.InferenceSession(content, options, providers=providers))
+
+    def _provider(self, name: str, digest: str) -> tuple[str, dict[str, Any]]:
+        if name != "tensorrt":
+            return PROVIDERS[name], {}
+        # An engine takes minutes to build. ONNX Runtime's own key for it leaves out the weights.
+        engines = self.folder / "engines"
+        engines.mkdir(exist_ok=True)
+        return PROVIDERS[name], {
+            "trt_fp16_enable": self.precision == "float16",
+            "trt_engine_cache_enable": True,
+            "trt_engine_cache_path": str(engines / digest[:16]),
+        }
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        newer, _ = manifest["format_version"] > FORMAT_VERSION, manifest["graphs"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder}: expected a bundle, but its {MANIFEST} is missing or damaged. "
+            "Make one with `oric export RUN_DIR --out BUNDLE`."
+        ) from error
+    if newer:
+        raise InputError(
+            f"{folder} has format version {manifest['format_version']}. Upgrade oric-lightning, or start it "
+            "with its own run.py."
+        )
+    return manifest
+
+
+def _cores() -> int:
+    """Those that this process may use: ONNX Runtime's own count is of the whole machine."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

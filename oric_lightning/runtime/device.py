@@ -1,0 +1,190 @@
+"""A bundle at work: detect, decide, offload, and return the whole system's boxes."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Generator, Iterable, Iterator, NamedTuple
+
+import numpy as np
+
+from .budget import Budget, ByteBucket
+from .bundle import Bundle
+from .client import Client
+from .detections import Detections
+from .errors import InputError
+from .estimator import Estimator
+from .policies import FixedRatio, Policy
+from .sources import Frame, Source, open_source
+from .stream import Job, Limits, Result, stream
+from .weak import Maps, OwnDetector, Weak, WeakPass, checked
+from .wire import read_token
+
+
+@dataclass(eq=False)
+class Decision:
+    offload: bool
+    score: float
+    weak: Detections | WeakPass  # the weak boxes in the labels' classes, or a pass that stopped at an exit
+    ms: dict[str, float]  # the time of each step so far
+    exit: str | None = None  # the exit that chose to offload
+
+
+class FrameResult(NamedTuple):
+    frame: Frame
+    status: str  # local, offloaded, or why the local boxes stand in: docs/server.md lists them
+    detections: Detections  # rescored or merged, in `Device.classes`
+    decision: Decision | None  # None if the frame is unreadable
+    sent_bytes: int = 0
+    detail: str | None = None  # what went wrong
+
+
+class Device:
+    """Use one from one thread at a time; its ratio may be set from any.
+
+    `detector` stands in for the bundle's weak detector. Without a `server`, all frames stay local.
+    """
+
+    def __init__(
+        self,
+        bundle: str | Path | Bundle,
+        server: str | None = None,
+        budget: float | Budget = 0.2,
+        detector: OwnDetector | None = None,
+        token: str | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+        self.classes = self.bundle.classes
+        self._budget = budget if isinstance(budget, Budget) else Budget(ratio=budget)
+        self.policy: Policy = self._budget.build(self.bundle.scores, self.bundle.rewards)
+        self._client = None if server is None else Client(server, self.classes, token or read_token())
+        self._detector, self._limits = detector, limits
+        self.weak, self.estimator = Weak(self.bundle), Estimator(self.bundle)
+        self.weak_classes = self.weak.classes  # what the class ids of your own detector index
+
+    @property
+    def ratio(self) -> float:
+        return self._budget.ratio
+
+    @ratio.setter
+    def ratio(self, ratio: float) -> None:
+        budget = replace(self._budget, ratio=ratio)
+        if not isinstance(self.policy, FixedRatio):
+            raise InputError("Only the policies fixed and tracking can change their ratio.")
+        self._budget, self.policy.ratio = budget, ratio
+
+    def decide(
+        self,
+        image: np.ndarray | None = None,
+        boxes: Detections | None = None,
+        maps: Maps | None = None,
+        size: int | None = None,
+    ) -> Decision:
+        """Whether to offload a BGR image, or the image in which your own detector found `boxes` and `maps`.
+
+        Nothing is sent, but the budget is spent: call it once a frame. A budget of bytes needs the `size`
+        that would be sent.
+        """
+        ms: dict[str, float] = {}
+        if boxes is None and self._detector is None:
+            self.require_detector()
+            with _timed(ms, "weak"):
+                weak = self.weak.start(_checked_image(image))
+                # A policy with a `leave` may send a frame from an exit, so that the later stages never run.
+                leave = getattr(self.policy, "leave", None)
+                for name, score in weak.exits():
+                    if leave and leave(name, score, size):
+                        return Decision(True, score, weak, ms, name)
+                boxes, maps = weak.finish()
+        else:
+            if boxes is None and self._detector is not None:
+                with _timed(ms, "weak"):
+                    output = self._detector(_checked_image(image))
+                boxes, maps = output if len(output) == 2 else (output, None)
+            boxes = checked(boxes, len(self.weak_classes))
+        with _timed(ms, "decision"):
+            observation = self.weak.observe(boxes, maps)
+            score = self.estimator.score(observation)
+            return Decision(bool(self.policy.decide(score, size)), score, observation.boxes, ms)
+
+    def local(self, decision: Decision) -> Detections:
+        """The boxes to return if the frame is kept, or the server fails."""
+        if isinstance(decision.weak, WeakPass):
+            with _timed(decision.ms, "weak"):
+                decision.weak = self.weak.observe(*decision.weak.finish()).boxes
+        with _timed(decision.ms, "rescore"):
+            return self.estimator.local(decision.weak)
+
+    def offloaded(self, decision: Decision, strong: Detections) -> Detections:
+        """The boxes to return once the strong detector's, in `classes`, are in."""
+        with _timed(decision.ms, "merge"):
+            weak = None if isinstance(decision.weak, WeakPass) else decision.weak
+            return self.estimator.offloaded(weak, strong)
+
+    def detect(
+        self, image: np.ndarray, boxes: Detections | None = None, maps: Maps | None = None
+    ) -> FrameResult:
+        """One BGR image, waiting for the server up to the deadline. `run` does not wait between frames."""
+        job = self._job(Frame("0", _checked_image(image)), boxes, maps)
+        (result,) = stream([job], self._client if job.offload else None, self._limits)
+        return self._finish(result)
+
+    def run(
+        self, source: str | int | Path | Source | Iterable[np.ndarray | Frame]
+    ) -> Generator[FrameResult, None, None]:
+        """One result for each frame, in order: of a folder, a video, a camera, or any BGR images."""
+        if isinstance(source, (str, int, Path)):
+            source = open_source(source)
+        if not isinstance(source, Source):
+            source = Source(
+                item if isinstance(item, Frame) else Frame(str(number), _checked_image(item))
+                for number, item in enumerate(source)
+            )
+        jobs = map(self._job, source.frames)
+        with closing(stream(jobs, self._client, self._limits, source.live)) as results:
+            yield from map(self._finish, results)
+
+    def require_detector(self) -> None:
+        if not (self.weak.stages or self._detector):
+            raise InputError(
+                f"{self.bundle.folder} holds the estimator alone. In Python, give your own detector as "
+                "Device(bundle, detector=...), or its boxes as device.decide(boxes=...)."
+            )
+
+    def _job(self, frame: Frame, boxes: Detections | None = None, maps: Maps | None = None) -> Job:
+        if frame.error is not None:
+            return Job(frame)
+        size = len(frame.payload().data) if isinstance(self.policy, ByteBucket) else None
+        decision = self.decide(frame.image, boxes, maps, size)
+        return Job(frame, partial(self.local, decision), decision.offload, note=decision)
+
+    def _finish(self, result: Result) -> FrameResult:
+        decision, found = result.job.note, result.detections
+        if result.status == "offloaded":
+            decision.ms.update(
+                transmission=result.transmission_ms, queue=result.queue_ms, strong=result.strong_ms
+            )
+            found = self.offloaded(decision, found)
+        return FrameResult(result.job.frame, result.status, found, decision, result.sent_bytes, result.detail)
+
+
+def _checked_image(image: object) -> np.ndarray:
+    if not (
+        isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size
+    ):
+        got = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise InputError(
+            f"Expected a BGR uint8 image of shape (height, width, 3), as cv2.imread gives; got {got}."
+        )
+    return image
+
+
+@contextmanager
+def _timed(ms: dict[str, float], step: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    ms[step] = ms.get(step, 0.0) + 1e3 * (time.perf_counter() - started)
