@@ -3,12 +3,12 @@
 import argparse
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.stopwatch import Stopwatch, print_speeds
 from datamodules.detector_pass import run_detector
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
@@ -28,21 +28,18 @@ def time_predict(weights, files, batch, threads):
     with tempfile.TemporaryDirectory() as folder:
         listing = Path(folder) / "photos.txt"
         listing.write_text("\n".join(map(str, files)))
-        started = time.perf_counter()
-        results = model.predict(listing, batch=batch, stream=True, verbose=False, **SETTINGS)
-        found = {result.path: result.boxes.numpy() for result in results}
-        seconds = time.perf_counter() - started
+        with Stopwatch() as watch:
+            results = model.predict(listing, batch=batch, stream=True, verbose=False, **SETTINGS)
+            found = {result.path: result.boxes.numpy() for result in results}
     boxes = [found[str(file)] for file in files]
-    return seconds, [Detections(one.xyxyn, one.cls.astype(int), one.conf) for one in boxes]
+    return watch, [Detections(one.xyxyn, one.cls.astype(int), one.conf) for one in boxes]
 
 
 def time_pass(weights, images, precision):
     detector = YoloDetector(weights, precision=precision, **SETTINGS)
     detector.detect([read_image(file) for file in list(images.values())[: detector.batch_size]])
-    with tempfile.TemporaryDirectory() as cache_dir:
-        started = time.perf_counter()
-        boxes = run_detector(detector, images, Path(cache_dir), ["backbone"]).boxes
-        return time.perf_counter() - started, boxes
+    with tempfile.TemporaryDirectory() as cache_dir, Stopwatch() as watch:
+        return watch, run_detector(detector, images, Path(cache_dir), ["backbone"]).boxes
 
 
 def main():
@@ -58,18 +55,15 @@ def main():
 
     rows = {}
     for batch in arguments.batches:
-        seconds, found = time_predict(weights, files, batch, threads)
-        rows[f"predict, batch {batch}"] = seconds, Boxes.from_detections(labels.images, labels.classes, found)
-    baseline = min(seconds for seconds, _ in rows.values())
+        watch, found = time_predict(weights, files, batch, threads)
+        boxes = Boxes.from_detections(labels.images, labels.classes, found)
+        rows[f"predict, batch {batch}"] = watch, mean_average_precision(boxes, labels)
     for precision in ("float32", "bfloat16"):
-        rows[f"pass, {precision}"] = time_pass(
-            weights, dict(zip(labels.images, files, strict=True)), precision
-        )
+        watch, boxes = time_pass(weights, dict(zip(labels.images, files, strict=True)), precision)
+        rows[f"pass, {precision}"] = watch, mean_average_precision(boxes, labels)
 
     print(f"{len(files)} photos, {weights.name} at {SETTINGS['imgsz']}, {threads} threads")
-    for name, (seconds, boxes) in rows.items():
-        mean_ap = mean_average_precision(boxes, labels)
-        print(f"{name:20}{len(files) / seconds:7.1f} images/s {baseline / seconds:6.2f}x   mAP {mean_ap:.4f}")
+    print_speeds(rows, len(files), "predict")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 import argparse
 import os
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.stopwatch import Stopwatch, print_speeds
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.tiled import TiledDetector
@@ -87,29 +87,25 @@ def main():
         "SAHI, batch 1": sahi(weights, tiled, 1),
         "SAHI, batch 4": sahi(weights, tiled, 4),
         "plain": ours(plain),
-        "tiled": ours(tiled),
+        "tiled, float32": ours(tiled),
         "tiled, refine=false": ours(TiledDetector(plain, refine=False)),
         "tiled, bfloat16": ours(TiledDetector(YoloDetector(weights, precision="bfloat16", **settings))),
     }
-    seconds, mean_ap = {}, {}
+    rows = {}
     for name, run in methods.items():
         run(images[:2])
         torch.set_num_threads(threads)  # the warm-up of `predict` lowers them
-        started = time.perf_counter()
-        found = run(images)
-        seconds[name] = time.perf_counter() - started
-        mean_ap[name] = mean_average_precision(
-            Boxes.from_detections(labels.images, labels.classes, found), labels
-        )
+        with Stopwatch() as watch:
+            found = run(images)
+        boxes = Boxes.from_detections(labels.images, labels.classes, found)
+        rows[name] = watch, mean_average_precision(boxes, labels)
 
     print(f"{count} mosaics, {weights.name} at 640, 2 x 2 tiles, {threads} threads")
-    baseline = min(value for name, value in seconds.items() if name.startswith("SAHI"))
-    for name, value in seconds.items():
-        print(f"{name:22}{count / value:6.1f} images/s {baseline / value:6.2f}x   mAP {mean_ap[name]:.4f}")
+    print_speeds(rows, count, "SAHI")
 
     print("VisDrone: boxes with a confidence of at least 0.25")
     files = sorted((data / "visdrone").rglob("*.jpg"))
-    for name in ("plain", "SAHI, batch 4", "tiled", "tiled, refine=false"):
+    for name in ("plain", "SAHI, batch 4", "tiled, float32", "tiled, refine=false"):
         counts = [int((found.score >= 0.25).sum()) for found in methods[name](list(map(read_image, files)))]
         print(f"{name:22}{counts}")
 

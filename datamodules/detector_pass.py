@@ -138,7 +138,7 @@ class _Chunks:
         return rows
 
     def gather_boxes(self, rows: Rows) -> dict[str, np.ndarray]:
-        found = {}
+        found: dict[int, Detections] = {}
         for path, pairs in rows.items():
             with np.load(path) as chunk:
                 columns = Detections(*(chunk[name] for name in Detections._fields))
@@ -168,7 +168,7 @@ class _Chunks:
             path.unlink()
 
     def _index(self) -> dict[str, tuple[Path, int]]:
-        index = {}
+        index: dict[str, tuple[Path, int]] = {}
         for path in sorted(self.folder.glob("*.npz")):
             with np.load(path) as chunk:
                 index |= {stamp: (path, row) for row, stamp in enumerate(chunk["stamps"].tolist())}

@@ -1,2 +1,4 @@
+# Any detector, run on the whole image and on tiles. Change it with strong@strong.detector=NAME.
 defaults:
-  - /weak/tiled@_here_
+  - /tiles@_here_
+  - /strong@detector: yolo_fast

@@ -6,6 +6,6 @@ conf: 0.01
 iou: 0.7
 max_det: 100
 device: auto
-precision: float32  # bfloat16 is faster on recent CPUs, float16 on GPUs
+precision: float32  # or bfloat16, float16, or auto: bfloat16 on a CPU that has it
 rect: false  # true pads less and is faster, but gives no feature maps
 batch_size: 16

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -75,7 +75,11 @@ class TorchDetector(Detector):
     def _detect_by_shape(
         self, taps: Sequence[str], network: Any, images: Sequence[np.ndarray]
     ) -> list[DetectorOutput]:
-        return [self._detect(network, list(alike), taps) for _, alike in groupby(images, self._input_shape)]
+        outputs = []
+        for _, alike in groupby(images, self._input_shape):
+            while batch := list(islice(alike, self.batch_size)):
+                outputs.append(self._detect(network, batch, taps))
+        return outputs
 
     @abstractmethod
     def _load(self) -> Any: ...

@@ -19,7 +19,7 @@ from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.letterbox import canvas, letterbox
 from oric_lightning.runtime.nms import non_max_suppression
 
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class YoloDetector(TorchDetector):
             "weights": file_digest(self.weights_file),
             "imgsz": self.imgsz,
             "iou": float(self.iou),
-            "precision": self.precision,
+            "precision": self.precision if self.precision != "auto" else ["auto", _cpu_has_bfloat16()],
             **({"rect": True} if self.rect else {}),
         }
 
@@ -80,6 +80,14 @@ class YoloDetector(TorchDetector):
     def _stride(self) -> int | None:
         return int(self.model.stride.max()) if self.rect else None
 
+    @cached_property
+    def _dtype(self) -> Any:
+        import torch
+
+        if self.precision != "auto":
+            return getattr(torch, self.precision)
+        return torch.bfloat16 if self.torch_device.type == "cpu" and _cpu_has_bfloat16() else torch.float32
+
     def _input_shape(self, image: np.ndarray) -> tuple[int, ...]:
         return canvas(image.shape, self.imgsz, self._stride)
 
@@ -89,8 +97,8 @@ class YoloDetector(TorchDetector):
         from oric_lightning.detectors.yolo_network import lower_precision
 
         network = super()._copy_network().to(memory_format=torch.channels_last)
-        if self.precision != "float32":
-            lower_precision(network, getattr(torch, self.precision))
+        if self._dtype != torch.float32:
+            lower_precision(network, self._dtype)
         return network
 
     def _detect(self, network: Any, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput:
@@ -105,10 +113,16 @@ class YoloDetector(TorchDetector):
         batch = np.stack(
             [cv2.cvtColor(letterbox(image, size, stride), cv2.COLOR_BGR2RGB) for image in images]
         )
-        pixels = torch.from_numpy(batch).to(self.torch_device).to(getattr(torch, self.precision))
+        pixels = torch.from_numpy(batch).to(self.torch_device).to(self._dtype)
         outputs, *maps = TappedYolo(network, taps)(pixels.div_(255).permute(0, 3, 1, 2))
         detections = [
             non_max_suppression(output, image.shape, size, self.conf, self.iou, self.max_det, stride)
             for output, image in zip(outputs.cpu().numpy(), images, strict=True)
         ]
         return DetectorOutput(detections, to_numpy(dict(zip(taps, maps, strict=True))))
+
+
+def _cpu_has_bfloat16() -> bool:
+    # Asking torch would make a run on a warm cache import it.
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "avx512_bf16" in features.read_text()

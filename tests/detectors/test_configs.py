@@ -27,5 +27,12 @@ def test_each_config_builds_in_each_role(role, name, setting, monkeypatch):
 
 
 def test_tiling_wraps_any_detector():
-    tiled = build("strong", "+weak=demo", "+strong=tiled", "weak@strong.detector=torchvision")
-    assert tiled.detector.architecture.startswith("ssdlite")
+    tiled = build("strong", "+weak=demo", "+strong=tiled", "strong@strong.detector=torchvision")
+    assert tiled.detector.architecture.startswith("fasterrcnn")
+
+
+@pytest.mark.parametrize(("has_it", "dtype"), [(True, "torch.bfloat16"), (False, "torch.float32")])
+def test_the_fast_config_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, has_it, dtype):
+    monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: has_it)
+    detector = build("strong", "+strong=yolo_fast", "strong.weights=yolov8n.pt", "strong.device=cpu")
+    assert (str(detector._dtype), detector.rect) == (dtype, True)
