@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import yaml
 
+from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.parquet import write_parquet
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.experiment.checkpoint import save_checkpoint
+from oric_lightning.experiment.model import Model
 from oric_lightning.experiment.run import Run
 from oric_lightning.experiment.samples import SAMPLES, describe_weak, write_samples
 from oric_lightning.experiment.tables import write_table
@@ -36,11 +38,16 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
     write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
     if result.final and isinstance(result.final.estimator, NeuralEstimator):
-        weak = describe_weak(config.get("weak", {}))
-        save_checkpoint(result.final, labels.classes, {**config, **weak}, folder / "model.ckpt")
-        write_samples(run.pair, "weak_fingerprint" in weak, folder / SAMPLES)
+        write_model(result.final, run.pair, config, folder)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}
     (folder / "metrics.json").write_text(json.dumps(figures, indent=1), "utf-8")
+
+
+def write_model(model: Model, pair: Pair, config: Mapping[str, Any], folder: Path) -> None:
+    """All that `oric export` reads."""
+    weak = describe_weak(config.get("weak", {}))
+    save_checkpoint(model, pair.labels.classes, {**config, **weak}, folder / "model.ckpt")
+    write_samples(pair, "weak_fingerprint" in weak, folder / SAMPLES)
 
 
 def _without_negative_sizes(boxes: Boxes) -> Boxes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from typing import Sequence
 
@@ -79,23 +79,25 @@ class Annotations:
 
 
 class Breakdown:
-    """The paper's Table III: each step's mean time, for kept and for offloaded frames."""
+    """The paper's Table III: each step's time, and its share of a kept and of an offloaded frame's."""
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
         self._statuses: Counter[str] = Counter()
-        self._ms: dict[str, dict[str, float]] = {
-            status: defaultdict(float) for status in ("local", "offloaded")
-        }
+        self._moments = {step: [0.0, 0.0, 0.0] for step in STEPS}  # count, sum, sum of squares
+        self._sums = {status: dict.fromkeys(STEPS, 0.0) for status in ("local", "offloaded")}
         self._chosen = self._sent_bytes = 0
 
     def add(self, result: FrameResult) -> None:
         self._statuses[result.status] += 1
         self._sent_bytes += result.sent_bytes
-        if result.decision is not None:
-            self._chosen += result.decision.offload
-            for step, ms in result.decision.ms.items() if result.status in self._ms else ():
-                self._ms[result.status][step] += ms
+        if result.decision is None:
+            return
+        self._chosen += result.decision.offload
+        sums = self._sums["offloaded" if result.status == "offloaded" else "local"]
+        for step, ms in result.decision.ms.items():
+            sums[step] += ms
+            self._moments[step] = [total + ms**power for power, total in enumerate(self._moments[step])]
 
     def __str__(self) -> str:
         frames, seconds = sum(self._statuses.values()), time.perf_counter() - self._started
@@ -103,12 +105,14 @@ class Breakdown:
             f"{frames} frames in {seconds:.2f} s ({frames / seconds:.1f} a second); "
             f"{self._chosen / max(frames, 1):.1%} chosen, {self._sent_bytes:,} bytes sent",
             ", ".join(f"{count} {status}" for status, count in self._statuses.most_common()),
-            f"{'mean ms':10}" + "".join(f"{step:>13}" for step in (*STEPS, "total")),
+            f"{'step':14}{'mean ms':>9}{'std':>8}{'kept':>9}{'offloaded':>11}",
         ]
-        for status, ms in self._ms.items():
-            if count := self._statuses[status]:
-                cells = [ms.get(step) for step in STEPS] + [sum(ms.values())]
-                lines.append(
-                    f"{status:10}" + "".join(f"{c / count:13.2f}" if c else f"{'-':>13}" for c in cells)
+        for step, (count, total, squares) in self._moments.items():
+            if count:
+                spread = max(squares / count - (total / count) ** 2, 0) ** 0.5
+                kept, sent = (
+                    f"{sums[step] / sum(sums.values()):.1%}" if sums[step] else "-"
+                    for sums in self._sums.values()
                 )
+                lines.append(f"{step:14}{total / count:9.2f}{spread:8.2f}{kept:>9}{sent:>11}")
         return "\n".join(lines)
