@@ -16,6 +16,7 @@ input: output # or backbone, head_small, head_medium, head_large, or any layer o
 seed: 0
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
 cache_dir: ${user_cache:}
+reserve: 0 # the share of images that a search sets aside to test its winner; sweeps use 0.2
 detector_workers: 1 # processes that share a detector's pass over the images
 
 protocol:

@@ -19,8 +19,10 @@ class Observations:
     map_rows: np.ndarray  # each image's row in those
 
     @classmethod
-    def of(cls, weak: Boxes, maps: Mapping[str, np.ndarray] | None = None) -> Observations:
-        return cls(weak, maps or {}, np.arange(len(weak.images)))
+    def of(
+        cls, weak: Boxes, maps: Mapping[str, np.ndarray] | None = None, map_rows: np.ndarray | None = None
+    ) -> Observations:
+        return cls(weak, maps or {}, np.arange(len(weak.images)) if map_rows is None else map_rows)
 
     def __len__(self) -> int:
         return len(self.map_rows)

@@ -12,6 +12,7 @@ import hydra
 import platformdirs
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
+from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 TAPS = "backbone, head_small, head_medium, head_large or a layer's name"
 
+_loaded: dict[str, tuple[Pair, dict[str, np.ndarray]]] = {}  # the data of this process's last trial
+
 OmegaConf.register_new_resolver(
     "user_cache", lambda: platformdirs.user_cache_dir("oric-lightning"), replace=True
 )
@@ -36,8 +39,7 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
     @hydra.main(config_path="pkg://conf", config_name=name, version_base="1.3")
     def guarded(config: DictConfig) -> object:
         with _reported_without_traceback():
-            if missing := sorted(OmegaConf.missing_keys(config)):
-                raise InputError(f"Set {' and '.join(f'{key}=...' for key in missing)}.")
+            refuse_missing(config)
             return task(config)
 
     program, sys.argv = sys.argv, [sys.argv[0], *arguments]
@@ -45,6 +47,11 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
         guarded()
     finally:
         sys.argv = program
+
+
+def refuse_missing(config: DictConfig) -> None:
+    if missing := sorted(OmegaConf.missing_keys(config)):
+        raise InputError(f"Set {' and '.join(f'{key}=...' for key in missing)}.")
 
 
 @contextmanager
@@ -83,10 +90,24 @@ def build_pair(config: DictConfig, taps: Sequence[str] = ()) -> tuple[Pair, dict
     """Read the data, run the live detectors, and print what was found."""
     from oric_lightning.experiment.sources import load_pair
 
+    key = _sweep_data_key(config, taps)
+    if key in _loaded:
+        return _loaded[key]
+    _loaded.clear()
     sources = build(config.data), build(config.weak), build(config.strong)
     pair, maps = load_pair(*sources, Path(str(config.cache_dir)).expanduser(), taps, config.detector_workers)
     print(*pair.notes, sep="\n", file=sys.stderr)
+    if key:
+        _loaded[key] = pair, maps
     return pair, maps
+
+
+def _sweep_data_key(config: DictConfig, taps: Sequence[str]) -> str:
+    """The same for the trials of one sweep that read the same data. Empty outside a sweep."""
+    if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
+        return ""
+    settings = plain(config)
+    return str([run_dir().parent, taps, *(settings[name] for name in ("data", "weak", "strong"))])
 
 
 def build_method(config: DictConfig) -> Method:

@@ -53,9 +53,10 @@ def cross_validate(
     protocol: Protocol,
     maps: Mapping[str, np.ndarray] | None = None,
     final: bool = True,
+    map_rows: np.ndarray | None = None,
 ) -> CrossValidation:
     folds = assign_folds(pair, protocol.folds, protocol.seed)
-    observations = Observations.of(pair.weak, maps)
+    observations = Observations.of(pair.weak, maps, map_rows)
     outputs = method.refining.prepare(pair)
     job = partial(_fit_and_test, pair, observations, outputs, method, protocol.seed)
     tests = [np.flatnonzero(folds == fold) for fold in range(protocol.folds)]

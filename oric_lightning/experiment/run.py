@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from oric_lightning.boxes.pair import Pair
+from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_validate
 from oric_lightning.experiment.evaluation import Evaluation, evaluate
 from oric_lightning.experiment.model import Method
@@ -26,6 +27,7 @@ class Run:
     result: CrossValidation
     evaluation: Evaluation
     seconds: dict[str, float]
+    reserved: dict[str, Any] | None = None  # a trial's figures on the images that the sweep sets aside
 
     @property
     def notes(self) -> list[str]:
@@ -33,6 +35,8 @@ class Run:
         notes, evaluation = [], self.evaluation
         if evaluation.strong <= evaluation.weak:
             notes.append("The strong detector is no better than the weak one here, so gain is undefined.")
+        if isinstance(self.method.estimator, Oracle):
+            notes.append("The oracle reads the test images' true rewards: its figures are a bound, not a result.")
         others = len(self.pair) - np.bincount(self.result.folds).max() - 1
         if others < self.method.reward.context:
             notes.append(
@@ -62,6 +66,7 @@ class Run:
                 "folds": [model.refiner.steps for model in self.result.models],
                 "final": self.result.final and self.result.final.refiner.steps,
             },
+            **({"reserved": self.reserved} if self.reserved else {}),
             "seconds": self.seconds,
             "notes": [*self.pair.notes, *self.notes],
         }
@@ -73,13 +78,17 @@ def run_experiment(
     protocol: Protocol,
     maps: Mapping[str, np.ndarray] | None = None,
     final: bool = True,
+    map_rows: np.ndarray | None = None,
 ) -> Run:
+    """`map_rows` gives each image's row in the maps, if they cover more images than the pair."""
     seconds: dict[str, float] = {}
     with timed(seconds, "rewards"):
         ranking = Ranking(pair.labels, pair.weak, pair.strong, method.metric)
         rewards = method.reward(ranking, protocol.seed)
+    if isinstance(method.estimator, Oracle):  # the one estimator that may see a test fold's rewards
+        method = replace(method, estimator=Oracle(dict(zip(pair.labels.images, rewards, strict=True))))
     with timed(seconds, "training"):
-        result = cross_validate(pair, method, protocol, maps, final)
+        result = cross_validate(pair, method, protocol, maps, final, map_rows)
     with timed(seconds, "evaluation"):
         evaluation = evaluate(pair, ranking, rewards, result, protocol.seed)
     return Run(pair, method, protocol, rewards, result, evaluation, seconds)

@@ -11,13 +11,14 @@ import numpy as np
 from oric_lightning.estimators.base import History
 from oric_lightning.experiment.run import Run
 from oric_lightning.experiment.tracking import Chart, Photo, Record
-from oric_lightning.metrics.gain import RATIOS, area_under
+from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top
+from oric_lightning.runtime.errors import InputError
 
 PERCENTS = (5, 10, 20, 30, 50)
 PHOTO_HEIGHT = 480
 
 
-def record_run(run: Run, folder: Path, images: int = 0) -> Record:
+def record_run(run: Run, folder: Path) -> Record:
     """`gain/area` is the figure that sweeps maximise: routing alone, over all the folds and ratios."""
     evaluation = run.evaluation
     record = Record("train", epochs=_side_by_side([model.history for model in run.result.models]))
@@ -28,30 +29,42 @@ def record_run(run: Run, folder: Path, images: int = 0) -> Record:
     if any(model.refiner.steps for model in run.result.models):
         gains["system"] = evaluation.curves["system"].gain
     if evaluation.strong > evaluation.weak:
-        for name, gain in gains.items():
+        for name, curve in gains.items():
             prefix = "gain" if name == "routing" else f"gain_{name}"
-            record.summary[f"{prefix}/area"] = float(area_under(gain))
-            record.summary |= {f"{prefix}/at_{percent}": float(gain[percent]) for percent in PERCENTS}
+            record.summary[f"{prefix}/area"] = float(area_under(curve))
+            record.summary |= {f"{prefix}/at_{percent}": float(curve[percent]) for percent in PERCENTS}
         rows = [
             {"ratio": ratio, "gain": value, "curve": name}
-            for name, gain in gains.items()
-            for ratio, value in zip(RATIOS.tolist(), gain.tolist(), strict=True)
+            for name, curve in gains.items()
+            for ratio, value in zip(RATIOS.tolist(), curve.tolist(), strict=True)
         ]
         record.charts["gain_curve"] = Chart(rows, "ratio", "gain", "curve")
 
-    if images and run.pair.files:
-        order = np.argsort(-run.result.scores, kind="stable")
-        offloaded = (images + 1) // 2
-        ends = {"offloaded": order[:offloaded], "kept": order[offloaded:][::-1][: images - offloaded]}
-        record.photos = {
-            f"examples/{name}": [_photo(run, index) for index in end]
-            for name, end in ends.items()
-            if len(end)
-        }
-    for kind, name in (("model", "model.ckpt"), ("bundle", "bundle")):
-        if (folder / name).exists():
-            record.artifacts[kind] = folder / name
+    record.summary |= _fold_areas(run)
+    if run.reserved and run.reserved["area"] is not None:
+        record.summary["reserved/area"] = run.reserved["area"]
+    if (folder / "model.ckpt").exists():
+        record.artifacts["model"] = folder / "model.ckpt"
     return record
+
+
+def example_photos(run: Run, count: int) -> dict[str, list[Photo]]:
+    """The images with the highest scores, and those with the lowest."""
+    if not run.pair.files:
+        raise InputError("the data has no image files. Set data.images=FOLDER.")
+    order = np.argsort(-run.result.scores, kind="stable")
+    high = (count + 1) // 2
+    ends = {"offloaded": order[:high], "kept": order[high:][::-1][: count - high]}
+    return {f"examples/{name}": [_photo(run, i) for i in end] for name, end in ends.items() if len(end)}
+
+
+def _fold_areas(run: Run) -> dict[str, float]:
+    """Each fold against the two detectors on its own images, where the strong one is better."""
+    folds, ranking = run.result.folds, run.evaluation.curves["routing"].ranking
+    offload = offload_top(run.result.scores, folds, run.pair.labels.id_rank, RATIOS)
+    curves = (ranking.mean_ap(offload, folds == fold) for fold in range(run.protocol.folds))
+    areas = (float(area_under(gain(curve, curve[0], curve[-1]))) for curve in curves)
+    return {f"fold_{fold}/area": area for fold, area in enumerate(areas) if np.isfinite(area)}
 
 
 def _side_by_side(histories: Sequence[History]) -> list[dict[str, float]]:

@@ -17,10 +17,10 @@ def write_table(path: Path, images: Sequence[str], **columns: np.ndarray) -> Non
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(("image", *columns)) + "\n")
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(zip(map(_as_text, images), *(c.tolist() for c in columns.values()), strict=True))
+        writer.writerows(zip(map(as_text, images), *(c.tolist() for c in columns.values()), strict=True))
 
 
-def _as_text(image: str) -> str:
+def as_text(image: str) -> str:
     # A spreadsheet would run such an id as a formula. Video ids such as -a3Xk_01 can call nothing, and stay.
     is_formula = image.startswith(("=", "+", "-", "@", "\t", "\r")) and not _PLAIN.fullmatch(image)
     return f"'{image}" if is_formula else image

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -75,20 +76,21 @@ class Tracker:
         return min(self.mode, allowed if allowed in MODES else "online", key=MODES.index)
 
     def log(self, record: Record, config: Mapping[str, Any], folder: Path) -> str:
-        """Log one W&B run, kept under `folder`/wandb. Never raises; returns what to tell the user."""
-        mode, notice = self.effective_mode, ""
+        """Log one W&B run, kept under `folder`/wandb. Never raises; returns a line that says where it is."""
+        mode = self.effective_mode
         if mode == "disabled":
             return ""
         if mode == "online":
             try:
                 return f"W&B: {self._write(record, config, folder, mode)}"
             except Exception as error:
-                notice = f"W&B could not log online: {error}\n"
+                print(f"W&B could not log online: {error}", file=sys.stderr)
         try:
             location = self._write(record, config, folder, "offline")
         except Exception as error:
-            return f"{notice}W&B could not log this run, whose files are complete: {error}"
-        return f"{notice}W&B: logged offline. To upload: wandb sync {shlex.quote(location)}"
+            print(f"W&B could not log this run, whose files are complete: {error}", file=sys.stderr)
+            return ""
+        return f"W&B: logged offline. To upload: wandb sync {shlex.quote(location)}"
 
     def _write(self, record: Record, config: Mapping[str, Any], folder: Path, mode: str) -> str:
         with _client(mode, folder):
@@ -111,7 +113,7 @@ class Tracker:
                 dir=folder,
                 project=self.project,
                 entity=self.entity,
-                name=str(self.name or folder.name),
+                name=str(self.name or (f"{self.group}/{folder.name}" if self.group else folder.name)),
                 group=self.group and str(self.group),
                 tags=[str(tag) for tag in self.tags],
                 job_type=record.kind,

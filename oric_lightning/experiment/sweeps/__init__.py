@@ -1,0 +1,1 @@
+"""Searching an estimator's settings: the space, one trial, the list of trials, and their ranking."""

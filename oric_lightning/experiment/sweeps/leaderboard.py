@@ -1,0 +1,114 @@
+"""A sweep's trials, best first. Repeats with other seeds share a row."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from oric_lightning.experiment.sweeps.ledger import Trial
+from oric_lightning.experiment.sweeps.space import Settings
+from oric_lightning.experiment.tables import as_text
+
+RATIOS = {"gain_10": "0.1", "gain_20": "0.2", "gain_50": "0.5"}
+SHOWN_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Entry:
+    settings: Settings  # without the seed
+    folders: list[str]
+    figures: list[dict[str, Any]]  # each repeat's metrics.json
+
+    def values(self, *keys: str) -> list[float]:
+        """One figure of each repeat; none if any repeat lacks it."""
+        values: list[Any] = self.figures
+        for key in keys:
+            values = [(value or {}).get(key) for value in values]
+        return [] if None in values else values
+
+    def mean(self, *keys: str) -> float | None:
+        return fmean(values) if (values := self.values(*keys)) else None
+
+    def columns(self) -> dict[str, float | None]:
+        areas = self.values("area", "routing")
+        columns = {"area": self.mean("area", "routing"), "spread": stdev(areas) if len(areas) > 1 else None}
+        columns |= {name: self.mean("gain", "routing", ratio) for name, ratio in RATIOS.items()}
+        refined = any(any(figures["steps"]["folds"]) for figures in self.figures)
+        return columns | {"system_area": self.mean("area", "system") if refined else None}
+
+
+class Leaderboard:
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        entries: dict[str, Entry] = {}
+        self.failures: dict[str, list[str]] = {}  # the error's last words -> folders
+        for trial in trials:
+            if figures := trial.figures():
+                settings = {key: value for key, value in trial.settings.items() if key != "seed"}
+                entry = entries.setdefault(str(settings), Entry(settings, [], []))
+                entry.folders.append(trial.folder.name)
+                entry.figures.append(figures)
+            else:
+                reason = (trial.error() or "It did not finish.").partition("\n\nTraceback")[0].strip()
+                self.failures.setdefault(reason, []).append(trial.folder.name)
+        self.entries = sorted(entries.values(), key=_best_first)
+
+    @property
+    def winner(self) -> Entry | None:
+        return self.entries[0] if self.entries and self.entries[0].values("area", "routing") else None
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {"rank": rank, "runs": " ".join(entry.folders), **entry.columns(), **entry.settings}
+            for rank, entry in enumerate(self.entries, 1)
+        ]
+
+    def write(self, path: Path) -> None:
+        rows = self.rows()
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            for cells in (names, *([row.get(name) for name in names] for row in rows)):
+                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+    def __str__(self) -> str:
+        lines = _aligned(self.rows()[:SHOWN_ROWS])
+        if len(self.entries) > SHOWN_ROWS:
+            lines.append(f"... and {len(self.entries) - SHOWN_ROWS} more")
+        lines += [f"Failed: {', '.join(folders)}. {reason}" for reason, folders in self.failures.items()]
+        return "\n".join(lines)
+
+
+def headline(winner: Entry) -> str:
+    """The winner's figures on the images that took no part in the search."""
+    reserved = winner.figures[0].get("reserved")
+    if not reserved:
+        return "No images were reserved, so the winner has only the figures that chose it: they flatter it."
+    lead = f"The winner, on {len(reserved['images']):,} reserved images that neither trained nor chose it"
+    area, error = winner.mean("reserved", "area"), winner.mean("reserved", "area_error")
+    if area is None:
+        return f"{lead}: gain is undefined, because the strong detector is no better on them."
+    gains = [f"{winner.mean('reserved', 'gain', r):.1f} at {float(r):.0%}" for r in RATIOS.values()]
+    spread = "" if error is None else f" (standard error {error:.1f})"
+    return f"{lead}:\n  area {area:.1f}{spread}; gain {', '.join(gains)}"
+
+
+def _best_first(entry: Entry) -> tuple[bool, float]:
+    area = entry.mean("area", "routing")
+    return area is None, -(area or 0)
+
+
+def _aligned(rows: Sequence[dict[str, Any]]) -> list[str]:
+    names = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None))
+    endings = [name.rpartition(".")[2] for name in names]
+    titles = [end if endings.count(end) == 1 else name for name, end in zip(names, endings, strict=True)]
+    cells = [[_shown(row.get(name)) for name in names] for row in rows]
+    widths = [max(map(len, column)) for column in zip(titles, *cells, strict=True)]
+    return ["  ".join(map(str.rjust, line, widths)) for line in (titles, *cells)] if rows else []
+
+
+def _shown(cell: Any) -> str:
+    return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
