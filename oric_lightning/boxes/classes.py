@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -106,5 +107,5 @@ def map_classes(
 
 
 def _spelling(name: str) -> str:
-    plain = re.sub(r"[\s_/-]", "", name.casefold())
+    plain = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFKC", name).casefold())
     return _VOC_TO_COCO.get(plain, plain)

@@ -26,6 +26,7 @@ def test_coco_weights_cover_voc():
     [
         (["Hot_Dog", "kite"], ["cat", "hot dog"], None, [1, -1]),
         (["car", "truck", "bus"], ["bus", "car"], {"truck": "car", "bus": None}, [1, 1, -1]),
+        (["cafe\u0301\xa0table"], ["caf\xe9 table"], None, [0]),
         (["sofa"], ["couch", "sofa"], None, [1]),
         (["cat", "dog", "cow"], ["0", "1"], None, [0, 1, -1]),
         (["cat", "dog"], ["0", "1"], {"dog": 0}, [-1, 0]),

@@ -51,8 +51,8 @@ def from_numbers(
         tracked = _are_track_ids(values[:, -1]) and values[:, -1].max() > 1 >= values[:, 1:-1].max(initial=0)
         if tracked or _is_shape(values.shape[1]):
             raise InputError(
-                f"{where(rows[0])}: the row has no confidence; expected `{OUTPUT}`. "
-                "Save the predictions again with save_conf=True."
+                f"{where(rows[0])}: expected `{OUTPUT}`, and a number is missing. "
+                "If it is the confidence, save the predictions again with save_conf=True."
             )
         if not _is_shape(values.shape[1] - 1):
             raise InputError(f"{where(rows[0])}: expected `{OUTPUT}`, got {values.shape[1]} numbers.")
