@@ -36,7 +36,7 @@ class Run:
         if evaluation.strong <= evaluation.weak:
             notes.append("The strong detector is no better than the weak one here, so gain is undefined.")
         if isinstance(self.method.estimator, Oracle):
-            notes.append("The oracle reads the test images' true rewards: its figures are a bound, not a result.")
+            notes.append("The oracle reads the test images' true rewards, so its figures are a bound.")
         others = len(self.pair) - np.bincount(self.result.folds).max() - 1
         if others < self.method.reward.context:
             notes.append(

@@ -1,0 +1,1 @@
+"""Other ways to choose images, behind the same interface as the networks."""
