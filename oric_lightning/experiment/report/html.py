@@ -1,0 +1,35 @@
+"""Templates to self-contained pages. Every value is escaped, so names from users' files stay text."""
+
+from __future__ import annotations
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"embedded": _embedded, "number": number, "percent": _percent}
+    # A file name that is not valid Unicode must not cost the page.
+    path.write_text(environment.get_template(template).render(values), "utf-8", errors="replace")
+
+
+def number(value: float, signed: bool = False) -> str:
+    """One decimal, with no negative zero."""
+    return f"{value:{'+' if signed else ''}z.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def _percent(share: float, decimals: int = 0) -> str:
+    return f"{share:.{decimals}%}"
+
+
+def _embedded(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

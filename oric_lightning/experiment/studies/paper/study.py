@@ -1,0 +1,126 @@
+"""Cross-validate every method on the same folds, and write the tables, the plots and the page."""
+
+from __future__ import annotations
+
+import csv
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.estimators.refining.refiner import Refining
+from oric_lightning.experiment.crossval import Protocol
+from oric_lightning.experiment.evaluation import Curve
+from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.report.bootstrap import Bands, Interval, bootstrap
+from oric_lightning.experiment.report.html import write_page
+from oric_lightning.experiment.report.page import describe
+from oric_lightning.experiment.report.plots import as_svg
+from oric_lightning.experiment.run import Run, run_experiment
+from oric_lightning.experiment.studies.paper import comparisons
+from oric_lightning.experiment.studies.paper.comparisons import MORIC, RANDOM
+from oric_lightning.experiment.studies.paper.oracles import Oracles
+from oric_lightning.experiment.studies.paper.section import Row, Section
+from oric_lightning.metrics.gain import RATIOS
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    run: Run  # MORIC's, whose folds and rewards all the sections share
+    curves: dict[str, Curve]
+    bands: Bands
+    sections: list[Section]
+
+    @property
+    def findings(self) -> list[Row]:
+        return [
+            {"source": section.title.partition(":")[0], **finding._asdict()}
+            for section in self.sections
+            for finding in section.findings
+        ]
+
+
+def study_paper(
+    pair: Pair,
+    methods: Mapping[str, Method],
+    on_maps: Method,
+    maps: Mapping[str, np.ndarray],
+    protocol: Protocol,
+    contexts: Sequence[int],
+    draws: int,
+    progress: Callable[[str], object] = lambda name: None,
+) -> Study:
+    """`methods` read the output, and include `PAPERS_METHODS`. `on_maps` is trained on each map in turn."""
+
+    def route(name: str, method: Method, maps: Mapping[str, np.ndarray] | None = None) -> Run:
+        progress(name)
+        unrefined = replace(method, refining=Refining(rescore=False, merge=False))
+        return run_experiment(pair, unrefined, protocol, maps, final=False)
+
+    run = route(MORIC, methods[MORIC])
+    curves = {
+        name: (run if name == MORIC else route(name, method)).evaluation.curves["routing"]
+        for name, method in methods.items()
+    }
+    curves |= {tap: route(tap, on_maps, {tap: maps[tap]}).evaluation.curves["routing"] for tap in maps}
+    oracles = Oracles(run)
+    curves |= {RANDOM: run.evaluation.curves["random"], **oracles.curves}
+    # All of them route the same boxes, so one ranking resamples them in one pass.
+    curves = {name: curve._replace(ranking=oracles.ranking) for name, curve in curves.items()}
+    progress("intervals, contexts and errors")
+    bands = bootstrap(run, curves)
+    sections = [
+        oracles.context_size(bands, contexts, draws),
+        oracles.reward_signs(),
+        oracles.errors(),
+        comparisons.inputs(bands, list(maps)),
+        oracles.distributions(),
+        comparisons.ranks_against_rewards(bands),
+        comparisons.all_methods(bands, curves, list(methods)),
+        comparisons.low_ratios(bands),
+    ]
+    return Study(run, curves, bands, sections)
+
+
+def write_study(study: Study, config: Mapping[str, Any], folder: Path) -> None:
+    """A CSV table and SVG plots for each section, findings.csv, curves.csv and study.html."""
+    folder.mkdir(parents=True, exist_ok=True)
+    plots: dict[str, list[bytes]] = {}
+    for section in study.sections:
+        for suffix in ("csv", "svg"):  # an earlier study's, of a section that is now skipped
+            (folder / f"{section.name}.{suffix}").unlink(missing_ok=True)
+        if section.rows:
+            _write_csv(folder / f"{section.name}.csv", section.rows)
+        plots[section.name] = [as_svg(axes) for axes in section.plots.values()]
+        for suffix, svg in zip(section.plots, plots[section.name], strict=True):
+            (folder / f"{section.name}{suffix}.svg").write_bytes(svg)
+    _write_csv(folder / "findings.csv", study.findings)
+    points = [
+        {"method": name, "ratio": ratio, "mAP": 100 * mean_ap, "gain": gain}
+        for name, curve in study.curves.items()
+        for ratio, mean_ap, gain in zip(RATIOS, curve.mean_ap, curve.gain, strict=True)
+    ]
+    _write_csv(folder / "curves.csv", points)
+    page = describe(study.run, config, study.bands)
+    write_page(folder / "study.html", "study.html.jinja", **page, study=study, plots=plots)
+
+
+def _write_csv(path: Path, rows: Sequence[Row]) -> None:
+    """An interval takes two columns, and an undefined figure is left empty."""
+    flat = [dict(cell for name, value in row.items() for cell in _cells(name, value)) for row in rows]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, flat[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(flat)
+
+
+def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Interval):
+        return _cells(name, value.value) + _cells(f"{name} margin", value.margin)
+    if isinstance(value, float):
+        return [(name, f"{value:.6g}" if math.isfinite(value) else "")]
+    return [(name, value)]
