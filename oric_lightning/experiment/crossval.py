@@ -13,7 +13,9 @@ from tqdm import tqdm
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.estimators.exits import ExitsEstimator
 from oric_lightning.estimators.refining.refiner import Outputs
+from oric_lightning.experiment.cascade import Early
 from oric_lightning.experiment.folds import assign_folds
 from oric_lightning.experiment.model import Method, Model
 from oric_lightning.experiment.parallel import run_all
@@ -38,6 +40,7 @@ class CrossValidation:
     offloaded: Boxes  # and if it is offloaded
     models: list[Model]  # one a fold
     final: Model | None  # fitted on all the images but its calibration share
+    early: Early | None = None  # if the estimator has exits
 
 
 class _Tested(NamedTuple):
@@ -45,6 +48,7 @@ class _Tested(NamedTuple):
     scores: np.ndarray
     local: Boxes
     offloaded: Boxes
+    early: Early | None
 
 
 def cross_validate(
@@ -74,6 +78,7 @@ def cross_validate(
         offloaded=_joined([result.offloaded for result in tested]).take(order),
         models=[result.model for result in tested],
         final=results[-1].model if final else None,
+        early=_joined_early([result.early for result in tested if result.early], order),
     )
 
 
@@ -91,7 +96,18 @@ def _fit_and_test(
     model = method.fit(fold, outputs.take(training))
     scores = model.estimator.score(observations.take(test)) if len(test) else np.zeros(0)
     tested = outputs.take(test)
-    return _Tested(model, scores, model.refiner.local(tested), model.refiner.offloaded(tested))
+    early = None
+    if len(test) and isinstance(model.estimator, ExitsEstimator) and model.estimator.exits.early:
+        stages = model.estimator.stage_scores(observations.take(test))
+        early = Early(stages, model.refiner.unmerged(tested.strong))
+    return _Tested(model, scores, model.refiner.local(tested), model.refiner.offloaded(tested), early)
+
+
+def _joined_early(parts: Sequence[Early], order: np.ndarray) -> Early | None:
+    if not parts:
+        return None
+    scores, boxes = zip(*parts, strict=True)
+    return Early(np.concatenate(scores)[order], _joined(boxes).take(order))
 
 
 def _joined(parts: Sequence[Boxes]) -> Boxes:

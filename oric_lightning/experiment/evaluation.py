@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oric_lightning.boxes.pair import Pair
+from oric_lightning.experiment.cascade import CascadeRanking, deciding_stage
 from oric_lightning.experiment.crossval import CrossValidation
 from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top, ratio_needed
@@ -37,6 +38,7 @@ class Evaluation:
     strong: float
     curves: dict[str, Curve]
     realised: np.ndarray  # (folds, REQUESTED_RATIOS): the share that each fold's thresholds offload
+    left_early: np.ndarray | None = None  # at each of RATIOS, the share of all images that leave at an exit
 
     def figures(self) -> dict[str, Any]:
         """As metrics.json holds them. An undefined gain is null."""
@@ -51,6 +53,7 @@ class Evaluation:
                 for name, curve in curves
             },
             "realised_ratio": _by_ratio(self.realised.mean(axis=0), np.array(REQUESTED_RATIOS)),
+            **({} if self.left_early is None else {"left_early": _by_ratio(self.left_early)}),
         }
 
 
@@ -76,7 +79,11 @@ def evaluate(
     }
     if any(model.refiner.steps for model in result.models):
         system = Ranking(pair.labels, result.local, result.offloaded, ranking.metric)
-        curves |= {"system": curve(system, result.scores), "system_random": curve(system, random)}
+        routed = system
+        if result.early:
+            tables = pair.labels, result.local, result.offloaded
+            routed = CascadeRanking(*tables, ranking.metric, result.early, result.folds)
+        curves |= {"system": curve(routed, result.scores), "system_random": curve(system, random)}
     else:
         curves |= {"system": curves["routing"], "system_random": curves["random"]}
     realised = [
@@ -86,7 +93,14 @@ def evaluate(
         ]
         for fold, model in enumerate(result.models)
     ]
-    return Evaluation(weak, strong, curves, np.array(realised))
+    return Evaluation(weak, strong, curves, np.array(realised), _left_early(result, id_rank))
+
+
+def _left_early(result: CrossValidation, id_rank: np.ndarray) -> np.ndarray | None:
+    if result.early is None:
+        return None
+    scores, masks = result.early.scores, offload_top(result.scores, result.folds, id_rank, RATIOS)
+    return np.mean([deciding_stage(scores, result.folds, mask) < scores.shape[1] - 1 for mask in masks], 1)
 
 
 def _realised(calibration: np.ndarray, scores: np.ndarray, ratio: float) -> float:
