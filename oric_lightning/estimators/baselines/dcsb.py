@@ -11,7 +11,7 @@ from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.base import Estimator, History, TrainingFold
 from oric_lightning.estimators.baselines.statistics import smallest_area, total
 
-_COUNTS = np.arange(21)
+_COUNTS = range(21)
 _AREAS = np.arange(51) / 50
 
 
@@ -38,7 +38,7 @@ class DCSB(Estimator):
         signals = self._signals(weak)
         right = [(_decide(*signals, count, _AREAS[:, None]) == hard).sum(axis=1) for count in _COUNTS]
         row, column = np.unravel_index(np.argmax(right), np.shape(right))
-        self.count, self.area = int(_COUNTS[row]), float(_AREAS[column])
+        self.count, self.area = _COUNTS[row], float(_AREAS[column])
         return []
 
     def score(self, observations: Observations) -> np.ndarray:

@@ -85,14 +85,8 @@ def bootstrap(run: Run, curves: Mapping[str, Curve]) -> Bands:
 
     Each image keeps its decision: the intervals cover the choice of test images, and not retraining.
     """
-    evaluation, groups = run.evaluation, run.pair.groups
-    unit = run.pair.labels.id_rank if groups is None else np.unique(groups, return_inverse=True)[1]
-    units = int(unit.max()) + 1
-    rng = np.random.default_rng(run.protocol.seed)
-    copies = [np.bincount(rng.integers(units, size=units), minlength=units)[unit] for _ in range(RESAMPLES)]
-    # Student's t and Bessel's factor widen the intervals when there are only a few videos or cameras.
-    deviations = float(stdtrit(units - 1, 0.975) * np.sqrt(units / (units - 1)))
-
+    evaluation = run.evaluation
+    copies, deviations = draw_resamples(run)
     samples = _resample(list(curves.values()), run, copies)
     # A resample with no object has no mAP.
     samples = samples[np.isfinite(samples).all(axis=(1, 2))]
@@ -111,6 +105,17 @@ def bootstrap(run: Run, curves: Mapping[str, Curve]) -> Bands:
     }
     ends = (0, 100) if in_gain else (100 * evaluation.weak, 100 * evaluation.strong)
     return Bands(bands, advantage, in_gain, ends)
+
+
+def draw_resamples(run: Run) -> tuple[list[np.ndarray], float]:
+    """How often each image counts in each resample, and the standard deviations in a 95% margin."""
+    groups = run.pair.groups
+    unit = run.pair.labels.id_rank if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = int(unit.max()) + 1
+    rng = np.random.default_rng(run.protocol.seed)
+    copies = [np.bincount(rng.integers(units, size=units), minlength=units)[unit] for _ in range(RESAMPLES)]
+    # Student's t and Bessel's factor widen the intervals when there are only a few videos or cameras.
+    return copies, float(stdtrit(units - 1, 0.975) * np.sqrt(units / (units - 1)))
 
 
 def _resample(curves: list[Curve], run: Run, copies: list[np.ndarray]) -> np.ndarray:

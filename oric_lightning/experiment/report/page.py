@@ -35,14 +35,14 @@ HEADLINE_RATIO = 0.2
 def write_report(run: Run, config: Mapping[str, Any], path: Path) -> None:
     """`config` is shown as the run's settings."""
     curves = run.evaluation.curves
-    refined = any(model.refiner.steps for model in run.result.models)
-    names = ("routing", "random", "oracle", *(("system", "system_random") if refined else ()))
+    steps = {step for model in run.result.models for step in model.refiner.steps}
+    names = ("routing", "random", "oracle", *(("system", "system_random") if steps else ()))
     bands = bootstrap(run, {name: curves[name] for name in names})
     write_page(
         path,
         "report.html.jinja",
         **describe(run, config, bands),
-        refined=refined,
+        steps=steps,
         ratio=HEADLINE_RATIO,
         plots=_gain_plots(bands) | {"realised": _realised_plot(run.evaluation.realised)},
         realised=zip(REQUESTED_RATIOS, run.evaluation.realised.T, strict=True),

@@ -31,17 +31,20 @@ def inputs(bands: Bands, taps: Sequence[str]) -> Section:
         )
         return Section(name, title, text, findings=[Finding(claim, "not tested", "no maps to read")])
     lines = [Line("output", bands[MORIC].values), *(Line(tap, bands[tap].values) for tap in taps)]
-    differences = np.array([(bands[tap] - bands[MORIC]).at(RATIO).value for tap in taps])
-    weak, strong = bands.ends
+    differences, margins = np.transpose([(bands[tap] - bands[MORIC]).at(RATIO) for tap in taps])
+    beyond = abs(differences) > _LIMITED * abs(bands.ends[1] - bands.ends[0])
+    outcome = "unclear" if beyond.any() else "held"
+    if (beyond & (abs(differences) > margins)).any():
+        outcome = "did not hold"
     low, high = number(differences.min(), signed=True), number(differences.max(), signed=True)
-    evidence = f"{bands.unit} at {RATIO}: from {low} to {high}"
+    evidence = f"their lead in {bands.unit} at {RATIO}: from {low} to {high}"
     return Section(
         name,
         title,
         "The MLP on the weak detector's output, and the CNN on each of its maps. All are trained on MORIC.",
         [_row(bands, MORIC) | {"method": "output"}, *(_row(bands, tap) for tap in taps)],
         {"": gain_plot([*lines, _random(bands)], "", bands.unit, bands.ends)},
-        [Finding(claim, verdict(abs(differences).max() <= _LIMITED * abs(strong - weak)), evidence)],
+        [Finding(claim, outcome, evidence)],
     )
 
 
@@ -102,9 +105,7 @@ def all_methods(bands: Bands, curves: Mapping[str, Curve], methods: Sequence[str
                 (bands[MORIC] - bands[DCSB]).at(ratio),
                 f"{bands.unit} at {ratio}",
             ),
-            _beats(
-                bands, ADAPTIVE_FEEDING, max(ORI, MORI, key=lambda name: bands[name].at(RATIO).value)
-            )._replace(claim="Adaptive Feeding beats regression on ORI and MORI"),
+            *(_beats(bands, ADAPTIVE_FEEDING, name) for name in (ORI, MORI)),
         ],
     )
 
@@ -121,7 +122,7 @@ def low_ratios(bands: Bands) -> Section:
         "The paper draws this for four pairs of detectors and data. Run the study on each pair to compare.",
         [_row(bands, name, ratios) for name in names],
         {"": bar_plot(names, values, "Gain" if bands.in_gain else "mAP (%)", margins)},
-        [_beats(bands, ORIC, ORI)],
+        [_beats(bands, MORIC, ORIC, RATIO), _beats(bands, ORIC, ORI, RATIO)],
     )
 
 
@@ -130,10 +131,12 @@ def _row(bands: Bands, name: str, ratios: Sequence[float] = (0.1, 0.2, 0.5)) -> 
     return {"method": name} | {f"{bands.unit} at {at}": band.at(at) for at in ratios} | {"area": band.area}
 
 
-def _beats(bands: Bands, first: str, second: str) -> Finding:
-    return leads(
-        f"{first} beats {second}", (bands[first] - bands[second]).at(RATIO), f"{bands.unit} at {RATIO}"
-    )
+def _beats(bands: Bands, first: str, second: str, ratio: float | None = None) -> Finding:
+    """At one ratio, or by the area under the curves."""
+    claim, lead = f"{first} beats {second}", bands[first] - bands[second]
+    if ratio is None:
+        return leads(claim, lead.area, "area")
+    return leads(f"{claim} at {ratio}", lead.at(ratio), bands.unit)
 
 
 def _random(bands: Bands) -> Line:

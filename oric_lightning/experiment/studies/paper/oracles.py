@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.experiment.evaluation import Curve
-from oric_lightning.experiment.report.bootstrap import Bands, Interval
+from oric_lightning.experiment.report.bootstrap import Bands, Interval, draw_resamples
 from oric_lightning.experiment.report.html import number
 from oric_lightning.experiment.report.plots import add_legend, mark_detectors, new_axes
 from oric_lightning.experiment.run import Run
@@ -96,15 +96,7 @@ class Oracles:
                     {"reward": f"{name} {images}", "images (%)": 100 * chosen.mean()}
                     | {"weak mAP": weak, "strong mAP": strong}
                 )
-            weak, strong = rows[-2]["weak mAP"], rows[-2]["strong mAP"]
-            winner, lead = ("weak", weak - strong) if name == "ORIC" else ("strong", strong - weak)
-            claim = f"Where {name} is not positive, the {winner} detector is better"
-            if np.isnan(lead):
-                findings.append(Finding(claim, "not tested", "no such image holds an object"))
-            else:
-                findings.append(
-                    Finding(claim, verdict(lead > 0), f"weak {weak:.1f}, strong {strong:.1f} mAP")
-                )
+            findings.append(self._better(name, "weak" if name == "ORIC" else "strong", rewards <= _ZERO))
         text = "Each detector's mAP on the images with a positive reward, and on the others."
         return Section("table2-signs", "Table II: What does a reward's sign mean?", text, rows, {}, findings)
 
@@ -159,7 +151,7 @@ class Oracles:
             rows.append(
                 {"reward": name}
                 | {f"{sign} (%)": 100 * chosen.mean() for sign, chosen in parts.items()}
-                | {f"percentile {at}": np.percentile(rewards, at) for at in (5, 25, 50, 75, 95)}
+                | {f"p{at}": np.percentile(rewards, at) for at in (5, 25, 50, 75, 95)}
             )
         low, high = np.percentile(list(self.rewards.values()), (0.5, 99.5))
         axes.set_xlim(low - 0.05, high + 0.05)
@@ -169,10 +161,22 @@ class Oracles:
         return Section(
             "fig08-rewards",
             "Fig. 8: How are rewards spread?",
-            "A steep rise at 0 means many images on which the two detectors do equally well.",
+            "A steep rise at 0 means many images on which the two detectors do equally well. "
+            "The table ends with percentiles.",
             rows,
             {"": axes},
             [Finding("ORI is exactly 0 more often than ORIC", verdict(ori > oric), evidence)],
+        )
+
+    def _better(self, reward: str, detector: str, images: np.ndarray) -> Finding:
+        claim = f"Where {reward} is not positive, the {detector} detector is better"
+        copies, deviations = draw_resamples(self.run)
+        weak, strong = np.transpose([self.ranking.extremes(images * counts) for counts in (1, *copies)])
+        lead = 100 * (weak - strong if detector == "weak" else strong - weak)
+        if np.isnan(lead[0]):
+            return Finding(claim, "not tested", "no such image holds an object")
+        return leads(
+            claim, Interval(lead[0], deviations * float(np.nanstd(lead[1:], ddof=1))), "its lead in mAP"
         )
 
     def _top(self, scores: np.ndarray, ratios: Sequence[float] | np.ndarray) -> np.ndarray:
