@@ -16,6 +16,8 @@ COMMANDS = {
     "check": "show what is read from your files, and anything suspicious",
     "reward": "compute each image's reward, and stop",
     "study": "repeat the paper's analyses, or compare policies or exits",
+    "partition": "split one model into a weak and a strong detector, and train for them",
+    "tail": "serve a partitioned model, from images or from the tensors at its cut",
     "tiling": "search the alpha and beta of tiled inference",
     "export": "turn a run into a bundle that a device runs",
     "run": "run a bundle on images, a video or a camera",

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 STUDIES = {
     "paper": "repeat the ORIC paper's analyses on any pair",
     "policies": "compare the budget policies on a finished run",
+    "exits": "compare deciding at each tap, and in a cascade, by gain and cost",
 }
 
 
