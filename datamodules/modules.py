@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from mmap import mmap
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +59,7 @@ class WeakOutputDataModule(LightningDataModule):
         # DDP needs as many steps in every process, so the last share wraps around.
         share = -(-len(self.fit_rows) // processes)
         rows = self.fit_rows[torch.arange(rank * share, (rank + 1) * share) % len(self.fit_rows)]
-        return Batches(self.read, rows, -(-self.batch_size // processes), self.seed)
+        return Batches(self.read, rows, max(2, -(-self.batch_size // processes)), self.seed)
 
     def val_dataloader(self) -> Batches:
         return self.in_order(self.holdout_rows)
@@ -82,6 +85,20 @@ class FeatureMapDataModule(WeakOutputDataModule):
 
     def in_order(self, rows: Tensor) -> Batches:
         return Batches(self.read, rows, self.batch_size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A DDP process gets the names of the maps' files: pickling the maps would load them whole."""
+        maps = self.observations.maps
+        files = {
+            tap: getattr(maps[tap], "filename", None) for tap in maps if isinstance(maps[tap].base, mmap)
+        }
+        in_memory = {tap: maps[tap] for tap in maps if tap not in files}
+        return vars(self) | {"observations": replace(self.observations, maps=in_memory), "files": files}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        opened = {tap: np.load(file, mmap_mode="r") for tap, file in state.pop("files").items()}
+        vars(self).update(state)
+        self.observations = replace(self.observations, maps={**self.observations.maps, **opened})
 
 
 def read_maps(observations: Observations, rows: Tensor) -> Batch:

@@ -27,7 +27,14 @@ from oric_lightning.cli.config import refuse_missing, run_dir, run_task
 from oric_lightning.cli.multirun import Request, quoted
 from oric_lightning.cli.ray_cluster import ray_cluster
 from oric_lightning.experiment.sweeps.leaderboard import Leaderboard, headline
-from oric_lightning.experiment.sweeps.ledger import ERROR_FILE, Ledger, Trial
+from oric_lightning.experiment.sweeps.ledger import (
+    ERROR_FILE,
+    Ledger,
+    Trial,
+    read_area,
+    read_error,
+    read_figures,
+)
 from oric_lightning.experiment.sweeps.space import Settings
 from oric_lightning.runtime.errors import InputError
 
@@ -97,7 +104,7 @@ class Sweeper:
         self._announce(trials, total)
         self._run(trials)
         while len(trials) < total:
-            past = [(trial.settings, trial.area()) for trial in trials]
+            past = [(trial.settings, read_area(trial.folder)) for trial in trials]
             proposed = self.plan.space.propose(past, min(self._batch(), total - len(trials)))
             self._run([self._add(settings) for settings in proposed])
         return trials
@@ -125,15 +132,15 @@ class Sweeper:
         return digest({key: value for key, value in values.items() if key not in _INCIDENTAL})
 
     def _announce(self, trials: Sequence[Trial], total: int) -> None:
-        done = sum(trial.figures() is not None for trial in trials)
-        print(
-            f"{total} trials{f', {done} done already' if done else ''}. If they are interrupted, resume with:"
-        )
-        print(f"  {self.plan.resuming_command(self.folder)}", flush=True)
+        done = sum(read_figures(trial.folder) is not None for trial in trials)
+        print(f"{total} trials" + f", {done} done already" * bool(done), end=". ")
+        if self.plan.searches:
+            print("They compare routing alone, and leave out the images that will test the winner.")
+        print(f"If interrupted, resume with:\n  {self.plan.resuming_command(self.folder)}", flush=True)
 
     def _run(self, trials: Sequence[Trial]) -> None:
         self.ledger.save()
-        waiting = [trial for trial in trials if trial.figures() is None]
+        waiting = [trial for trial in trials if read_figures(trial.folder) is None]
         size = self.config.hydra.sweeper.max_batch_size or len(waiting) or 1
         for start in range(0, len(waiting), size):
             self._launch(waiting[start : start + size])
@@ -145,7 +152,11 @@ class Sweeper:
             self.launcher.launch([self._job(trial) for trial in trials], int(trials[0].folder.name))
         except Exception as error:
             # A worker that dies takes the launcher's batch with it. One at a time, it takes only its trial.
-            unfinished = [trial for trial in trials if trial.figures() is None and trial.error() is None]
+            unfinished = [
+                trial
+                for trial in trials
+                if read_figures(trial.folder) is None and read_error(trial.folder) is None
+            ]
             for trial in unfinished:
                 if len(trials) > 1:
                     self._launch([trial])
@@ -164,7 +175,7 @@ class Sweeper:
             raise InputError(f"No trial finished.\n{board}")
         board.write(self.folder / "leaderboard.csv")
         lines = ["Gain from routing alone, cross-validated; `area` is its mean over all ratios.", str(board)]
-        if self.plan.searches and board.winner:
+        if board.winner:
             command = self.plan.retraining_command(board.winner.settings)
             lines += ["", headline(board.winner), "To retrain it on all the images:", f"  {command}"]
         (self.folder / "leaderboard.txt").write_text("\n".join([*lines, ""]), "utf-8")
@@ -178,15 +189,19 @@ class Sweeper:
 def _attempt(task: Task, config: DictConfig) -> None:
     """Run one trial, wherever the launcher puts it. A failure stays in the trial's folder."""
     folder, start = run_dir(), time.perf_counter()
-    try:
-        with (folder / "output.txt").open("w", encoding="utf-8") as output, redirect_stdout(output):
-            refuse_missing(config)
-            task(config)
-        area = Trial(folder, {}, "").area()
-        outcome = "done" if area is None else f"area {area:.1f}"
-    except Exception as error:
-        _write_error(folder, error)
-        outcome = f"failed; see {folder / ERROR_FILE}"
+    # A cluster may still be running this trial for an earlier launch.
+    with locked(folder / "trial"):
+        if read_figures(folder):
+            return
+        try:
+            with (folder / "output.txt").open("w", encoding="utf-8") as output, redirect_stdout(output):
+                refuse_missing(config)
+                task(config)
+            area = read_area(folder)
+            outcome = "done" if area is None else f"area {area:.1f}"
+        except Exception as error:
+            _write_error(folder, error)
+            outcome = f"failed; see {folder / ERROR_FILE}"
     print(f"Trial {folder.name} ({time.perf_counter() - start:.0f} s): {outcome}", flush=True)
 
 

@@ -48,7 +48,7 @@ def train(config: DictConfig) -> None:
         run = run_experiment(pair, method, protocol, maps)
     run.seconds["loading"] = round(loading, 3)
     write_run_files(run, plain(config), run_dir())
-    if not config.reserve:  # a trial's page would cost more than its training
+    if not config.reserve:  # a trial is read through the leaderboard
         write_report(run, plain(config), run_dir() / "report.html")
     print(f"\n{summarise(run)}\nRun files: {run_dir()}")
     if tracker.effective_mode != "disabled":

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from oric_lightning.estimators.base import History
+from oric_lightning.estimators.distributed import LocalDDP
 from oric_lightning.runtime.errors import InputError
 
 
@@ -66,8 +72,6 @@ class ScheduledModule(LightningModule):
 
 def train(module: ScheduledModule, data: LightningDataModule, options: Mapping[str, Any]) -> History:
     """Fit the module, and leave it on the CPU in eval mode. `options` go to the Trainer."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     recorder = _Recorder(keep_best=module.schedule.keep == "best")
     # The run logs to W&B and writes one checkpoint itself, once for all the folds.
     defaults: dict[str, Any] = {
@@ -80,19 +84,43 @@ def train(module: ScheduledModule, data: LightningDataModule, options: Mapping[s
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
+        # Inside a Slurm job, Lightning would otherwise take the job's tasks for this fit's processes.
+        "plugins": LightningEnvironment(),
     }
+    arguments = defaults | dict(options) | {"callbacks": recorder}
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        # One is Lightning's own use of torch; the other, a module that validates nothing.
-        warnings.filterwarnings("ignore", ".*(LeafSpec|have no `validation_step`)")
-        trainer = Trainer(callbacks=recorder, **(defaults | dict(options)))
-        trainer.fit(module, datamodule=data)
+        _silence_lightning()
+        trainer = _trainer(arguments)
+        if trainer.num_devices == 1:
+            trainer.fit(module, datamodule=data)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                recorder.file = Path(folder, "history.json")
+                _trainer(arguments | {"strategy": LocalDDP(Path(folder))}).fit(module, datamodule=data)
+                recorder.history = json.loads(recorder.file.read_bytes())
     module.cpu().eval()
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InputError(
             f"Training diverged at a learning rate of {module.schedule.learning_rate}. Lower it."
         )
     return recorder.history
+
+
+def _trainer(arguments: Mapping[str, Any]) -> Trainer:
+    if arguments.get("strategy") not in (None, "auto") and not isinstance(arguments["strategy"], LocalDDP):
+        raise InputError("trainer.strategy cannot be set: more than one of trainer.devices selects DDP.")
+    try:
+        return Trainer(**arguments)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+
+def _silence_lightning() -> None:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.simplefilter("ignore", PossibleUserWarning)
+    # One is Lightning's own use of torch; the other, a module that validates nothing.
+    warnings.filterwarnings("ignore", ".*(LeafSpec|have no `validation_step`)")
 
 
 class _Recorder(Callback):
@@ -102,6 +130,10 @@ class _Recorder(Callback):
         self.keep_best = keep_best
         self.history: History = []
         self.best: dict[str, torch.Tensor] = {}
+        self.file: Path | None = None  # under DDP, how the history gets back from the first process
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        _silence_lightning()  # again, for a spawned process
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
@@ -112,3 +144,5 @@ class _Recorder(Callback):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.best:
             module.load_state_dict(self.best)
+        if self.file and trainer.is_global_zero:
+            self.file.write_text(json.dumps(self.history), "utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from oric_lightning.experiment.sweeps.ledger import Trial
+from oric_lightning.experiment.sweeps.ledger import Trial, read_error, read_figures
 from oric_lightning.experiment.sweeps.space import Settings
 from oric_lightning.experiment.tables import as_text
 
@@ -46,19 +46,23 @@ class Leaderboard:
         entries: dict[str, Entry] = {}
         self.failures: dict[str, list[str]] = {}  # the error's last words -> folders
         for trial in trials:
-            if figures := trial.figures():
+            if figures := read_figures(trial.folder):
                 settings = {key: value for key, value in trial.settings.items() if key != "seed"}
                 entry = entries.setdefault(str(settings), Entry(settings, [], []))
                 entry.folders.append(trial.folder.name)
                 entry.figures.append(figures)
             else:
-                reason = (trial.error() or "It did not finish.").partition("\n\nTraceback")[0].strip()
+                reason = (
+                    (read_error(trial.folder) or "It did not finish.").partition("\n\nTraceback")[0].strip()
+                )
                 self.failures.setdefault(reason, []).append(trial.folder.name)
         self.entries = sorted(entries.values(), key=_best_first)
 
     @property
     def winner(self) -> Entry | None:
-        return self.entries[0] if self.entries and self.entries[0].values("area", "routing") else None
+        """The best of the entries that were tested on reserved images."""
+        tested = (entry for entry in self.entries if entry.values("reserved"))
+        return next((entry for entry in tested if entry.values("area", "routing")), None)
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -84,10 +88,9 @@ class Leaderboard:
 
 def headline(winner: Entry) -> str:
     """The winner's figures on the images that took no part in the search."""
-    reserved = winner.figures[0].get("reserved")
-    if not reserved:
-        return "No images were reserved, so the winner has only the figures that chose it: they flatter it."
-    lead = f"The winner, on {len(reserved['images']):,} reserved images that neither trained nor chose it"
+    reserved = winner.figures[0]["reserved"]
+    runs, count = ", ".join(winner.folders), len(reserved["images"])
+    lead = f"The winner (run {runs}), on {count:,} reserved images that neither trained nor chose it"
     area, error = winner.mean("reserved", "area"), winner.mean("reserved", "area_error")
     if area is None:
         return f"{lead}: gain is undefined, because the strong detector is no better on them."

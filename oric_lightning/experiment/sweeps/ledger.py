@@ -20,20 +20,23 @@ class Trial:
     settings: Settings  # what sets it apart from the others
     fingerprint: str  # of all the settings that its result depends on
 
-    def figures(self) -> dict[str, Any] | None:
-        """Its metrics.json, once it has finished."""
-        try:
-            return json.loads((self.folder / "metrics.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
 
-    def area(self) -> float | None:
-        figures = self.figures()
-        return figures["area"]["routing"] if figures else None
+def read_figures(folder: Path) -> dict[str, Any] | None:
+    """A trial's metrics.json, once it has finished."""
+    try:
+        return json.loads((folder / "metrics.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
-    def error(self) -> str | None:
-        path = self.folder / ERROR_FILE
-        return path.read_text("utf-8") if path.exists() else None
+
+def read_area(folder: Path) -> float | None:
+    figures = read_figures(folder)
+    return figures["area"]["routing"] if figures else None
+
+
+def read_error(folder: Path) -> str | None:
+    path = folder / ERROR_FILE
+    return path.read_text("utf-8") if path.exists() else None
 
 
 class Ledger:

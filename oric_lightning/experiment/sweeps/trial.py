@@ -18,6 +18,7 @@ import numpy as np
 from datamodules.cache import cached_arrays, file_stamps
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
+from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.folds import hold_out
 from oric_lightning.experiment.model import Method
@@ -44,6 +45,8 @@ def run_trial(
             method, reward=SharedReward(method.reward.context, method.reward.contexts, cache_dir)
         )
     run = run_experiment(pair.take(searched), method, protocol, maps, map_rows=searched)
+    if isinstance(method.estimator, Oracle):
+        return run  # a bound: it has no model to test, and cannot win
     assert run.result.final
     scores = run.result.final.estimator.score(Observations.of(pair.weak, maps).take(reserved))
     return replace(run, reserved=_test(pair.take(reserved), scores, method.metric))

@@ -1,0 +1,149 @@
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+
+from oric_lightning.cli import train as train_command
+from oric_lightning.experiment.checkpoint import load_checkpoint
+from oric_lightning.metrics import mean_average_precision
+from oric_lightning.rewards import Reward
+from tests.builders import learnable_pair
+from tests.sweeps.commands import MLP, RATE, ROUTING, figures, saved_overrides, settings, table, train
+from tests.sweeps.recorded import recorded_runs
+
+GRID = ["-m", *MLP, f"{RATE}=0.00001,0.02", "logger=none"]
+
+
+@pytest.fixture(scope="module")
+def grid(saved, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("grid"), *saved, *GRID)
+
+
+def test_the_winner_is_ranked_first_and_its_command_retrains_it_whole(grid, tmp_path):
+    rows = table(grid / "leaderboard.csv")
+    areas = {row["runs"]: figures(grid / row["runs"])["area"]["routing"] for row in rows}
+    assert [float(row["area"]) for row in rows] == sorted(areas.values(), reverse=True)
+    assert figures(grid / "0")["steps"]["folds"] == [[], [], []]
+
+    _, _, *arguments = shlex.split((grid / "leaderboard.txt").read_text().splitlines()[-1])
+    train(tmp_path, *arguments, "refine.schedule.epochs=1")
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert config["estimator"]["schedule"]["learning_rate"] == float(rows[0][RATE])
+    assert config["refine"]["rescore"] and config["refine"]["merge"]
+    assert figures(tmp_path)["images"] == 100
+
+
+def test_the_headline_is_the_winners_checkpoint_on_the_reserved_images(grid):
+    winner = grid / table(grid / "leaderboard.csv")[0]["runs"]
+    reserved = figures(winner)["reserved"]
+    assert len(reserved["images"]) == 20
+    assert not set(reserved["images"]) & {row["image"] for row in table(winner / "scores.csv")}
+    assert f"area {reserved['area']:.1f} (" in (grid / "leaderboard.txt").read_text()
+
+    pair = learnable_pair(images=100).take(np.array([int(image) for image in reserved["images"]]))
+    sent = np.argsort(-load_checkpoint(winner / "model.ckpt").score(pair.weak), kind="stable")[:10]
+    parts = [(pair.strong if index in sent else pair.weak).detections(index) for index in range(20)]
+    mixed = type(pair.weak).from_detections(pair.labels.images, pair.labels.classes, parts)
+    weak, both, strong = (mean_average_precision(b, pair.labels) for b in (pair.weak, mixed, pair.strong))
+    assert reserved["gain"]["0.5"] == pytest.approx(100 * (both - weak) / (strong - weak))
+
+
+def test_the_reserved_labels_reach_neither_a_trial_nor_the_choice(grid, tmp_path, cache_dir):
+    pair = learnable_pair(images=100)
+    reserved = np.isin(pair.labels.images, figures(grid / "0")["reserved"]["images"])
+    wrong = (pair.labels.class_id + reserved[pair.labels.image_index]) % 4
+    pair = replace(pair, labels=replace(pair.labels, class_id=wrong.astype(np.int32)))
+    again = train(tmp_path / "again", *saved_overrides(pair, tmp_path, cache_dir), *GRID)
+    for name in ("leaderboard.csv", "0/scores.csv", "1/scores.csv"):
+        assert (again / name).read_text() == (grid / name).read_text()
+    assert figures(again / "0")["reserved"] != figures(grid / "0")["reserved"]
+
+
+def test_trials_share_the_data_and_the_rewards(grid, saved, tmp_path, monkeypatch, capsys):
+    computed, compute = [], Reward.__call__
+    monkeypatch.setattr(Reward, "__call__", lambda *arguments: computed.append(1) or compute(*arguments))
+    train(tmp_path / "cold", *saved, *GRID, f"cache_dir={tmp_path}/cache")
+    assert len(computed) == 4  # three folds, and all the images
+    assert capsys.readouterr().err.count("objects of 4 classes") == 1
+    assert (tmp_path / "cold/1/scores.csv").read_text() == (grid / "1/scores.csv").read_text()
+
+
+def test_seeds_alone_give_ordinary_runs_in_one_row(saved, tmp_path, capsys):
+    train(tmp_path, "-m", *saved, *MLP, *ROUTING, "seed=0,1")
+    runs = [figures(tmp_path / number) for number in "01"]
+    assert [run["images"] for run in runs] == [100, 100]
+    assert (tmp_path / "1/report.html").is_file()
+    assert len(recorded_runs(tmp_path)) == 2
+    (row,) = table(tmp_path / "leaderboard.csv")
+    areas = [run["area"]["routing"] for run in runs]
+    assert (float(row["area"]), float(row["spread"])) == pytest.approx(
+        (np.mean(areas), np.std(areas, ddof=1))
+    )
+    assert "winner" not in capsys.readouterr().out
+
+
+def test_the_oracle_is_listed_but_cannot_win(saved, tmp_path):
+    train(tmp_path, "-m", *saved, "estimator=oracle,confidence", "logger=none")
+    assert [row["estimator"] for row in table(tmp_path / "leaderboard.csv")] == ["oracle", "confidence"]
+    assert "estimator=confidence" in (tmp_path / "leaderboard.txt").read_text().splitlines()[-1]
+
+
+def test_a_failed_trial_loses_no_other(saved, tmp_path, capsys):
+    train(tmp_path, "-m", *saved, *MLP, f"{RATE}=-1,0.01", "logger=none")
+    assert [row["runs"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
+    assert "Failed: 0. Expected at least 1 epoch" in capsys.readouterr().out
+
+
+def test_an_interrupted_search_resumes_as_if_it_never_stopped(saved, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("oric_lightning.experiment.sweeps.space.RANDOM_TRIALS", 1)
+    arguments = ["sweep=mlp_bayes", "sweep.trials=3", *saved, "estimator.schedule.epochs=1", "logger=none"]
+    whole = train(tmp_path / "whole", *arguments)
+    started, run = [], train_command.train
+
+    def interrupt_the_second(config):
+        started.append(config.estimator.schedule.learning_rate)
+        if len(started) == 2:
+            raise KeyboardInterrupt
+        run(config)
+
+    monkeypatch.setattr(train_command, "train", interrupt_the_second)
+    with pytest.raises(SystemExit, match="130"):
+        train(tmp_path / "broken off", *arguments)
+    train_command.main(shlex.split(capsys.readouterr().err.splitlines()[-1])[2:])
+    assert started == [float(settings(whole)[number][RATE]) for number in (0, 1, 1, 2)]
+    assert table(tmp_path / "broken off/leaderboard.csv") == table(whole / "leaderboard.csv")
+
+
+def test_a_folder_is_not_resumed_with_other_settings(grid, saved):
+    before = (grid / "trials.json").read_text()
+    with pytest.raises(SystemExit, match="other settings"):
+        train(grid, *saved, *GRID, "metric=yolov5")
+    assert (grid / "trials.json").read_text() == before
+
+
+def test_a_users_own_estimator_file_is_found_and_named_in_the_command(saved, tmp_path):
+    (tmp_path / "estimator").mkdir()
+    (tmp_path / "estimator/mine.yaml").write_text("defaults: [confidence]")
+    arguments = ["-m", "estimator=mine,random", "--config-dir", str(tmp_path), *saved, "logger=none"]
+    folder = train(tmp_path / "sweep", *arguments)
+    assert len(table(folder / "leaderboard.csv")) == 2
+    assert (folder / "leaderboard.txt").read_text().endswith(f"--config-dir {tmp_path}\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sweep=mlp"], "mlp_grid"),
+        (["sweep=mlp_grid", "sweep.trials=many"], "whole number"),
+        (["sweep=mlp_bayes", "seed=0,1"], "luckiest"),
+        (["sweep=mlp_grid", "metric=coco,yolov5"], "same data"),
+        (["-m", "estimator.wdith=1,2"], "wdith"),
+        (["-m", f"{RATE}=interval(0,1)"], "list the values"),
+        (["-m", "seed=0,1", "data=files"], "No trial finished.\nFailed: 0, 1. Set data.labels"),
+    ],
+)
+def test_a_faulty_request_is_refused_with_its_cause(tmp_path, arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        train(tmp_path, *arguments)
