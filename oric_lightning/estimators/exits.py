@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -112,7 +112,7 @@ class ExitsEstimator(BoxSetEstimator):
         head_history = self.heads.fit(fold)
         boxes, heads = self.scorer.network, self.heads.scorer.network
         self.network = partial(
-            Exits,
+            cast(type[Network], Exits),
             boxes=self._boxes.keywords,
             heads=self.heads.network.keywords,
             early=self.certainty is not None,

@@ -1,4 +1,4 @@
-"""Evaluating a cascade: which images leave early depends on the ratio, and they have no weak boxes to merge."""
+"""Evaluating a cascade. The ratio decides which images leave early, and so have no weak boxes to merge."""
 
 from __future__ import annotations
 

@@ -1,0 +1,102 @@
+"""What each part of a cascade costs: counted in torch, and timed under ONNX Runtime on one thread."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from exports.stages import Stage, split
+from oric_lightning.detectors.stages import crossing, layer_of
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.estimators.cnn import MapHead
+from oric_lightning.estimators.network import Scorer
+from oric_lightning.experiment.studies.exits import Costs, Trained
+from oric_lightning.runtime.bundle import BOXES, OUTPUT, PIXELS, SCORE, Graph, map_name
+from oric_lightning.runtime.letterbox import network_input
+from oric_lightning.runtime.nms import non_max_suppression
+from oric_lightning.runtime.packing import pack
+from oric_lightning.runtime.tensors import payload_size
+
+
+def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarray]) -> Costs:
+    """The detector whole, cut at each tap, and cut at the cascade's taps; each head; and the box network."""
+    model, boxes = detector.model, Scorer(trained.exits.boxes, sigmoid=True)
+    cuts = dict.fromkeys([(), *((tap,) for tap in trained.heads), trained.cascade])
+    chains = {cut: split(detector, cut) for cut in cuts}
+    stages: dict[Hashable, Stage] = {
+        (cut, index): stage for cut, chain in chains.items() for index, stage in enumerate(chain)
+    }
+    for tap, head in trained.heads.items():
+        inputs = {map_name(tap): (1, *trained.shapes[tap])}
+        stages["head", tap] = Stage(head, partial(_logit, head), inputs, [SCORE], None)
+    inputs = {BOXES: (1, boxes.network.top_boxes, 6)}
+    stages[BOXES] = Stage(boxes, lambda packed: [boxes({BOXES: packed})], inputs, [SCORE], None)
+
+    costs = {
+        name: np.array([_gflops(stages[name]) if name in stages else 0, np.median(times)])
+        for name, times in _times(detector, stages, images).items()
+    }
+    reached = {}
+    for cut, chain in chains.items():
+        reached[cut] = costs[PIXELS] + np.cumsum([costs[cut, index] for index in range(len(chain))], axis=0)
+        reached[cut][-1] += costs["nms"]
+    tensors = {tap: crossing(model, layer_of(model, tap), detector.imgsz).values() for tap in trained.heads}
+    return Costs(
+        reached,
+        {tap: costs["head", tap] for tap in trained.heads},
+        costs[BOXES],
+        {tap: payload_size([tensor.shape[1:] for tensor in tensors[tap]]) for tap in tensors},
+    )
+
+
+def _times(
+    detector: YoloDetector, stages: Mapping[Hashable, Stage], images: Iterable[np.ndarray]
+) -> dict[Hashable, list[float]]:
+    """All the parts take turns on each image, so that a busy machine slows them alike."""
+    graphs, times = {name: _compiled(stage) for name, stage in stages.items()}, defaultdict(list)
+
+    def timed(name: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments)
+        times[name].append(1e3 * (time.perf_counter() - started))
+        return result
+
+    settings = detector.imgsz, detector.conf, detector.iou, detector.max_det
+    for image in images:
+        tensors = {PIXELS: timed(PIXELS, network_input, image, detector.imgsz)}
+        for name, graph in graphs.items():
+            if name == BOXES:
+                xyxy, class_id, score = timed(
+                    "nms", non_max_suppression, tensors[OUTPUT][0], image.shape, *settings
+                )
+                # The detector may have classes that the labels lack, and the time does not depend on them.
+                offsets = np.array([0, len(score)])
+                tensors[BOXES] = pack(xyxy, 0 * class_id, score, offsets, graph.inputs[BOXES][1])
+            tensors |= timed(name, graph, tensors)
+    return times
+
+
+def _logit(head: MapHead, maps: Tensor) -> list[Tensor]:
+    return [head(maps)[0]]
+
+
+def _compiled(stage: Stage) -> Graph:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    content = stage.graph("stage").SerializeToString()
+    return Graph(onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]))
+
+
+def _gflops(stage: Stage) -> float:
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        stage.forward(*(torch.zeros(shape) for shape in stage.inputs.values()))
+    return counter.get_total_flops() / 1e9

@@ -1,0 +1,90 @@
+"""The weak detector as one static graph for each stage. The host branches between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from exports.graphs import trace
+from oric_lightning.detectors import taps as tapping
+from oric_lightning.detectors.stages import layer_of
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.detectors.yolo_network import run_layers
+from oric_lightning.estimators.exits import Exits
+from oric_lightning.estimators.network import Scorer
+from oric_lightning.runtime.bundle import OUTPUT, PIXELS, map_name
+
+
+class Stage(NamedTuple):
+    """The layers up to a tap, as a function from named tensors to named tensors."""
+
+    owner: nn.Module
+    forward: Callable[..., list[Tensor]]
+    inputs: dict[str, tuple[int, ...]]
+    outputs: list[str]
+    exit: str | None  # the output that holds its exit's score
+
+    def graph(self, name: str) -> onnx.ModelProto:
+        return trace(name, self.owner, self.forward, self.inputs, self.outputs)
+
+
+def has_exits(scorer: Scorer) -> bool:
+    return isinstance(scorer.network, Exits) and scorer.network.early
+
+
+@torch.no_grad()
+def split(detector: YoloDetector, taps: Sequence[str], cascade: Scorer | None = None) -> list[Stage]:
+    """A stage for each tap, in the detector's order, and one to its end. `cascade` adds its exits."""
+    model, size = detector.model, detector.imgsz
+    owner = nn.ModuleList([model, *([cascade] if cascade else [])])
+    ends: list[tuple[int, str | None]] = sorted((layer_of(model, tap), tap) for tap in set(taps))
+    # A tensor that crosses between stages is named after its tap, or else after its layer.
+    names = {index: map_name(str(index)) for index in range(len(model.model))}
+    names |= {layer: map_name(str(tap)) for layer, tap in reversed(ends)} | {-1: PIXELS}
+    live, stages = {-1: torch.zeros(1, 3, size, size)}, []
+    for last, tap in [*ends, (len(model.model) - 1, None)]:
+        exits = cascade if cascade and tap in cascade.network.spec.maps else None
+        step = partial(_step, model, names, last, tap, exits)
+        # A graph has only the inputs that it reads; the others wait on the host for a later stage.
+        given = {index: tensor for index, tensor in live.items() if _reads(model, index, max(live), last)}
+        outputs = list(step(given))
+        inputs = {names[index]: tuple(tensor.shape) for index, tensor in given.items()}
+        forward = partial(_positional, step, list(given))
+        stages.append(Stage(owner, forward, inputs, outputs, outputs[-1] if exits else None))
+        live = run_layers(model, live, last)
+    return stages
+
+
+def _reads(model: Any, index: int, done: int, last: int) -> bool:
+    sources = [layer.f for layer in model.model[done + 1 : last + 1]]
+    return index == done or any(index in ([f] if isinstance(f, int) else f) for f in sources)
+
+
+def _step(
+    model: Any,
+    names: dict[int, str],
+    last: int,
+    tap: str | None,
+    exits: Scorer | None,
+    given: dict[int, Tensor],
+) -> dict[str, Tensor]:
+    live = run_layers(model, given, last)
+    if tap is None:
+        return {OUTPUT: live[last]}
+    outputs = {names[index]: tensor for index, tensor in live.items() if index not in given}
+    outputs[map_name(tap)] = maps = tapping.shrink(live[last]) if tap == tapping.PIXELS else live[last]
+    if exits:
+        assert isinstance(exits.network, Exits)
+        outputs[f"exit.{tap}"] = exits.squash(exits.network.exit(tap, maps))
+    return outputs
+
+
+def _positional(
+    step: Callable[[dict[int, Tensor]], dict[str, Tensor]], layers: list[int], *tensors: Tensor
+) -> list[Tensor]:
+    return list(step(dict(zip(layers, tensors, strict=True))).values())

@@ -1,0 +1,49 @@
+"""`oric study exits`: what deciding at each tap, and in a cascade, gains and costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from omegaconf import DictConfig
+
+from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import read_image
+
+TIMED_IMAGES = 60
+
+
+def main(arguments: Sequence[str]) -> None:
+    run_task(study, arguments, "study_exits")
+
+
+def study(config: DictConfig) -> None:
+    settings, cascade, detector = plain(config), taps_of(config), build(config.weak)
+    taps, ratios = settings["study"]["taps"], settings["study"]["ratios"]
+    if not (isinstance(taps, list) and isinstance(ratios, list) and ratios):
+        raise InputError("study.taps and study.ratios are lists, such as 'study.ratios=[0.2,0.5]'.")
+    if not all(isinstance(ratio, float) and 0 < ratio < 1 for ratio in ratios):
+        raise InputError(f"study.ratios: expected shares between 0 and 1, got {ratios}.")
+    if not isinstance(detector, YoloDetector):
+        raise InputError("Exits need a weak detector that can be cut: weak=yolo weak.weights=FILE.")
+
+    from exports.stage_costs import measure
+    from oric_lightning.detectors.stages import layer_of
+    from oric_lightning.experiment.studies.exits import as_text, compare, train_exits, write_study
+    from oric_lightning.experiment.tracking import Chart, Record
+
+    taps = sorted({*cascade, *map(str, taps)}, key=lambda tap: (layer_of(detector.model, tap), tap))
+    cascade = [tap for tap in taps if tap in cascade]
+    tracker, method = build(config.logger), build_method(config)
+    pair, maps = build_pair(config, taps)
+    trained = train_exits(pair, method, build(config.protocol), maps, cascade)
+    files = (pair.files or ())[:: max(1, len(pair) // TIMED_IMAGES)][:TIMED_IMAGES]
+    costs = measure(detector, trained, [read_image(file) for file in files])
+    rows = compare(pair, method.metric, trained, costs, ratios)
+    plots = write_study(rows, run_dir())
+    print(f"\n{as_text(rows)}\n\nThe cascade's exits: {', '.join(cascade)}\nStudy: {run_dir()}")
+    charts = {"gain_by_time": Chart(rows, "ms", "gain")}
+    print(
+        tracker.log(Record("study", tables={"exits": rows}, charts=charts, plots=plots), settings, run_dir())
+    )

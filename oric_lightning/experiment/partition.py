@@ -1,0 +1,67 @@
+"""The images that train a detection exit, and the others, which alone train and test the estimator."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from oric_lightning.boxes.classes import map_classes
+from oric_lightning.boxes.dataset import Dataset
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.detectors.yolo_weights import save_safetensors
+from oric_lightning.estimators.detection_exit import DetectionExit
+from oric_lightning.experiment.folds import hold_out
+from oric_lightning.experiment.sources import Data
+from oric_lightning.runtime.errors import InputError
+
+WEIGHTS, HEAD_IMAGES = "exit.safetensors", "head-images.json"
+
+
+def train_head(
+    data: Data, whole: YoloDetector, head: DetectionExit, share: float, seed: int, cache_dir: Path, out: Path
+) -> None:
+    """Write the weak detector's weights, and the ids of the images that they were trained on, into `out`."""
+    dataset = data.read(cache_dir, pixels=True)
+    labels = dataset.labels
+    if dataset.files is None:
+        raise InputError(
+            "A detection exit is trained on images, and none were found. Set data.images=FOLDER."
+        )
+    if map_classes(whole.classes, labels.classes, data.class_map).max() < 0:
+        raise InputError(
+            "The model has none of the labels' classes. Name yours: strong=yolo strong.weights=FILE."
+        )
+    everything = Pair(labels, labels, labels, dataset.files, dataset.groups)
+    own = everything.take(np.sort(hold_out(everything, share, seed)[1]))
+    assert own.files
+    model = head.fit(whole, own.labels, own.files, cache_dir, seed)
+    out.mkdir(parents=True, exist_ok=True)
+    save_safetensors(model, out / WEIGHTS)
+    (out / HEAD_IMAGES).write_text(json.dumps(own.labels.images), "utf-8")
+
+
+@dataclass(frozen=True)
+class Remainder(Data):
+    """A data set without the images whose ids a JSON file lists."""
+
+    data: Data
+    without: str | Path
+
+    def read(self, cache_dir: Path, pixels: bool) -> Dataset:
+        dataset = self.data.read(cache_dir, pixels)
+        used = set(json.loads(Path(self.without).read_bytes()))
+        rest = np.flatnonzero([image not in used for image in dataset.labels.images])
+        numbers = dataset.image_numbers
+        return replace(
+            dataset,
+            labels=dataset.labels.take(rest),
+            paths=[dataset.paths[index] for index in rest.tolist()],
+            stated_sizes=dataset.stated_sizes[rest],
+            groups=None if dataset.groups is None else dataset.groups[rest],
+            image_numbers=numbers and [numbers[index] for index in rest.tolist()],
+            notes=(*dataset.notes, f"labels: {len(used):,} images trained the head, and are left out"),
+        )
