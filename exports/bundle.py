@@ -12,7 +12,7 @@ from typing import Any
 
 import onnx
 
-from exports.check import check_bundle
+from exports.check import Check, MismatchError
 from exports.estimator import decision_graph, refining_graphs
 from exports.graphs import shapes
 from exports.half import to_half
@@ -56,23 +56,42 @@ def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
         assert isinstance(detector, YoloDetector)
         graphs = {"weak": weak_graph(detector, list(checkpoint.scorer.network.spec.maps)), **graphs}
         weak |= _yolo_entry(detector)
+    check = Check(checkpoint, samples, detector)
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as name:
             draft = Path(name)
             write_bundle(draft, checkpoint, weak, graphs)
-            notes.append(check_bundle(draft, checkpoint, samples, detector))
+            notes.append(check(draft, "float32"))
+            try:
+                notes.append(check(draft, "float16"))
+            except MismatchError as error:
+                notes.append(f"The bundle has no float16 graphs: {error}.")
+                shutil.rmtree(draft)
+                write_bundle(draft, checkpoint, weak, graphs, half=False)
             _move(draft, out, earlier)
+    except MismatchError as error:
+        raise InputError(
+            f"No bundle was written: {error}. A network of your own must not branch on its input's values."
+        ) from error
     except OSError as error:
         raise InputError(f"Cannot write the bundle to {out} ({error.strerror}).") from error
     return notes
 
 
 def write_bundle(
-    folder: Path, checkpoint: Checkpoint, weak: Mapping[str, Any], graphs: Mapping[str, onnx.ModelProto]
+    folder: Path,
+    checkpoint: Checkpoint,
+    weak: Mapping[str, Any],
+    graphs: Mapping[str, onnx.ModelProto],
+    half: bool = True,
 ) -> None:
     refiner, calibration = checkpoint.refiner, checkpoint.calibration
-    entries = {name: _write_graph(folder, name, graphs[name], len(checkpoint.classes)) for name in graphs}
+    (folder / RUNTIME).mkdir(parents=True)
+    entries = {
+        name: _write_graph(folder, name, model, half and _may_be_half(model, len(checkpoint.classes)))
+        for name, model in graphs.items()
+    }
     order = calibration.scores.argsort(kind="stable")
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -97,7 +116,6 @@ def write_bundle(
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     (folder / "run.py").write_text(LAUNCHER, "utf-8")
     (folder / "requirements.txt").write_text(REQUIREMENTS, "utf-8")
-    (folder / RUNTIME).mkdir()
     for source in Path(runtime.__file__).parent.glob("*.py"):
         shutil.copyfile(source, folder / RUNTIME / source.name)
 
@@ -141,18 +159,22 @@ def _yolo_entry(detector: YoloDetector) -> dict[str, Any]:
     }
 
 
-def _write_graph(folder: Path, name: str, model: onnx.ModelProto, classes: int) -> dict[str, Any]:
-    inputs, outputs = shapes(model.graph.input), shapes(model.graph.output)
+def _may_be_half(model: onnx.ModelProto, classes: int) -> bool:
+    """Graphs that return boxes stay in float32, which keeps the corners as they were."""
+    loses_classes = BOXES in shapes(model.graph.input) and classes > _EXACT_IN_FLOAT16
+    return not (loses_classes or REFINED in shapes(model.graph.output))
+
+
+def _write_graph(folder: Path, name: str, model: onnx.ModelProto, half: bool) -> dict[str, Any]:
     variants = {"float32": (f"{name}.onnx", model)}
-    # Graphs that return boxes stay in float32, which keeps the corners as they were.
-    if REFINED not in outputs and not (BOXES in inputs and classes > _EXACT_IN_FLOAT16):
-        variants["float16"] = (f"{name}.fp16.onnx", half := to_half(model))
-        check_parses(name, half)
+    if half:
+        variants["float16"] = (f"{name}.fp16.onnx", to_half(model))
+        check_parses(name, variants["float16"][1])
     files = {}
     for precision, (file, variant) in variants.items():
         (folder / file).write_bytes(content := variant.SerializeToString())
         files[precision] = {"name": file, "sha256": hashlib.sha256(content).hexdigest()}
-    return {"inputs": inputs, "outputs": outputs, "files": files}
+    return {"inputs": shapes(model.graph.input), "outputs": shapes(model.graph.output), "files": files}
 
 
 def _earlier_graphs(out: Path) -> list[str]:

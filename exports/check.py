@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.version_converter import convert_version
 
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.pair import Pair
@@ -21,7 +22,6 @@ from oric_lightning.runtime.bundle import SCORE, Bundle
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.estimator import Estimator
 from oric_lightning.runtime.weak import Observation
 
 # A score's error is measured against the spread of the calibration scores.
@@ -48,46 +48,58 @@ def offline(checkpoint: Checkpoint, weak: Boxes, strong: Boxes, maps: Mapping[st
 def same_boxes(got: Detections, expected: Detections) -> bool:
     """In any order, since confidences can tie."""
     ours, theirs = np.column_stack(got), np.column_stack(expected)
-    close = np.abs(ours[:, None] - theirs).max(2) <= BOX_TOLERANCE
+    close = np.abs(ours[:, None] - theirs).max(2, initial=0) <= BOX_TOLERANCE
     return len(ours) == len(theirs) and bool(close.any(0).all() and close.any(1).all())
 
 
-def check_bundle(folder: Path, checkpoint: Checkpoint, samples: Samples, detector: Detector | None) -> str:
-    """Raises InputError if they disagree, and otherwise says what was compared."""
-    weak, maps = _inputs(checkpoint, samples, detector)
-    strong = Boxes.from_detections(weak.images, weak.classes, [*_split(samples.strong), Detections.empty()])
-    expected = offline(checkpoint, weak, strong, maps)
-    spread = max(checkpoint.calibration.scores.std(), 0.05 * np.abs(expected.scores).max(), 1e-6)
-    errors = {}
-    for precision, tolerance in TOLERANCES.items():
-        device = Device(Bundle(folder, precision, "cpu"))
+class MismatchError(InputError):
+    """A bundle does not give what its checkpoint does."""
+
+
+class Check:
+    """Runs the checkpoint once, for the bundles that are then compared with it."""
+
+    def __init__(self, checkpoint: Checkpoint, samples: Samples, detector: Detector | None) -> None:
+        self._images = samples.images
+        self._weak, self._maps = weak, maps = _inputs(checkpoint, samples, detector)
+        self._strong = Boxes.from_detections(
+            weak.images, weak.classes, [*_split(samples.strong), Detections.empty()]
+        )
+        self._expected = expected = offline(checkpoint, weak, self._strong, maps)
+        self._spread = max(checkpoint.calibration.scores.std(), 0.05 * np.abs(expected.scores).max(), 1e-6)
+
+    def __call__(self, folder: Path, precision: str) -> str:
+        """Raises MismatchError, or says what was compared."""
+        device, exact = Device(Bundle(folder, precision, "cpu")), precision == "float32"
+        weak, expected = _split(self._weak), self._expected
+
+        def close(scores: Sequence[float]) -> np.ndarray:
+            return np.abs(scores - expected.scores) <= TOLERANCES[precision] * self._spread
+
         observations = [
-            Observation(found, device.weak.observe(Detections.empty(), _row(maps, index)).maps)
-            for index, found in enumerate(_split(weak))
+            Observation(found, device.weak.observe(Detections.empty(), _row(self._maps, index)).maps)
+            for index, found in enumerate(weak)
         ]
-        scores = np.array([device.estimator.score(observation) for observation in observations])
-        _require(np.abs(scores - expected.scores) <= tolerance * spread, f"{precision} scores")
-        if precision == "float32":
-            _check_boxes(device.estimator, weak, strong, expected)
+        scores = list(map(device.estimator.score, observations))
+        _require(close(scores), f"{precision} scores")
+        if exact:
+            offloaded = map(device.estimator.offloaded, weak, _split(self._strong))
+            _require(_same(map(device.estimator.local, weak), expected.local), "local boxes")
+            _require(_same(offloaded, expected.offloaded), "offloaded boxes", RARE)
         else:
-            exact = _in_real_half(device, observations)
-            _require(
-                np.abs(exact - expected.scores) <= tolerance * spread, "scores in 16-bit arithmetic", RARE
-            )
+            _require(close(_in_real_half(device, observations)), "scores in 16-bit arithmetic", RARE)
         if device.weak.stages:
-            decisions = [device.decide(image) for image in samples.images]
-            scores = np.array([decision.score for decision in decisions] + [scores[-1]])
-            agree = np.abs(scores - expected.scores) <= tolerance * spread
-            _require(agree, f"{precision} scores from raw images", RARE if precision == "float32" else 0.5)
-            if precision == "float32":
-                found = [decision.weak for decision in decisions]
-                _require(list(map(same_boxes, found, _split(weak))), "weak boxes", RARE)  # type: ignore[arg-type]
-        errors[precision] = np.abs(scores - expected.scores).max()
-    return (
-        f"Checked against the checkpoint on {len(samples.weak.images)} samples, from their "
-        f"{'pixels' if device.weak.stages else 'boxes'}, and on a frame with no boxes. "
-        f"The largest score error is {errors['float32']:.1e}, and {errors['float16']:.1e} in float16."
-    )
+            decisions = list(map(device.decide, self._images))
+            scores[:-1] = [decision.score for decision in decisions]
+            _require(close(scores), f"{precision} scores from raw images", RARE if exact else 0.5)
+            if exact:
+                found = [decision.weak for decision in decisions if isinstance(decision.weak, Detections)]
+                _require(_same([*found, weak[-1]], self._weak), "weak boxes", RARE)
+        error, inputs = np.abs(scores - expected.scores).max(), "pixels" if device.weak.stages else "boxes"
+        return (
+            f"{precision}: scores are within {error:.1e} of the checkpoint's, from the {inputs} of "
+            f"{len(weak) - 1} samples and on a frame with no boxes."
+        )
 
 
 def _inputs(
@@ -101,7 +113,7 @@ def _inputs(
                 "The estimator reads a tap, so the export has to run the weak detector. "
                 "Train with a Detector class as weak._target_."
             )
-        maps = {}
+        maps: dict[str, np.ndarray] = {}
     else:
         own, maps = detector.detect(samples.images, list(taps))
         class_map = checkpoint.config.get("data", {}).get("class_map")
@@ -113,30 +125,26 @@ def _inputs(
     return Boxes.from_detections(names, checkpoint.classes, [*found, Detections.empty()]), maps
 
 
-def _check_boxes(estimator: Estimator, weak: Boxes, strong: Boxes, expected: Expected) -> None:
-    local = map(estimator.local, _split(weak))
-    offloaded = map(estimator.offloaded, _split(weak), _split(strong))
-    _require(list(map(same_boxes, local, _split(expected.local))), "local boxes")
-    _require(list(map(same_boxes, offloaded, _split(expected.offloaded))), "offloaded boxes", RARE)
+def _same(got: Iterable[Detections], expected: Boxes) -> list[bool]:
+    return [same_boxes(*both) for both in zip(got, _split(expected), strict=True)]
 
 
-def _in_real_half(device: Device, observations: Sequence[Observation]) -> np.ndarray:
+def _in_real_half(device: Device, observations: Sequence[Observation]) -> list[float]:
     """ONNX Runtime computes a float16 graph in float32 on a CPU, which would hide an overflow."""
     files = device.bundle.manifest["graphs"]["decision"]["files"]
     name = files.get("float16", files["float32"])["name"]
-    graph = ReferenceEvaluator(onnx.load(device.bundle.folder / name))
+    # At opset 13, the reference runs batch normalisation as in training.
+    graph = ReferenceEvaluator(convert_version(onnx.load(device.bundle.folder / name), 15))
     with np.errstate(all="ignore"):
         outputs = [graph.run([SCORE], device.estimator.inputs(observation)) for observation in observations]
-    return np.array(outputs).ravel()
+    return np.array(outputs).ravel().tolist()
 
 
 def _require(agree: Sequence[bool] | np.ndarray, what: str, allowed: float = 0.0) -> None:
     wrong = len(agree) - np.count_nonzero(agree)
     if wrong > allowed * len(agree):
-        raise InputError(
-            f"The exported {what} differ from the checkpoint's on {wrong} of {len(agree)} samples, so no "
-            "bundle was written. A network of your own must not branch on its input's values, and its "
-            "values must fit float16."
+        raise MismatchError(
+            f"the exported {what} differ from the checkpoint's on {wrong} of {len(agree)} samples"
         )
 
 

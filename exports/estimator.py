@@ -6,16 +6,15 @@ import onnx
 from torch import Tensor
 
 from exports.graphs import trace
-from oric_lightning.estimators.box_features import box_features
 from oric_lightning.estimators.network import Scorer
-from oric_lightning.estimators.refining.networks import Judge, merge_candidates
+from oric_lightning.estimators.refining.networks import Judge, merge_candidates, rescore_features
 from oric_lightning.estimators.refining.refiner import Refiner
 from oric_lightning.runtime.bundle import BOXES, REFINED, SCORE, STRONG, map_name
 
 
 def decision_graph(scorer: Scorer) -> onnx.ModelProto:
     network = scorer.network
-    shapes = {tap: (1, *shape) for tap, shape in network.spec.maps.items()}
+    shapes: dict[str, tuple[int, ...]] = {tap: (1, *shape) for tap, shape in network.spec.maps.items()}
     inputs = {map_name(tap): shape for tap, shape in shapes.items()}
     if network.top_boxes:
         shapes[BOXES] = inputs[BOXES] = (1, network.top_boxes, 6)
@@ -38,13 +37,13 @@ def refining_graphs(refiner: Refiner) -> dict[str, onnx.ModelProto]:
 
 def _rescore_graph(judge: Judge, shape: tuple[int, ...]) -> onnx.ModelProto:
     def rescore(weak: Tensor) -> Tensor:
-        return judge.rescore(weak, box_features(weak))
+        return judge.rescore(weak, rescore_features(weak))
 
     return trace("rescore", judge, rescore, {BOXES: shape}, [REFINED])
 
 
 def _merge_graph(judge: Judge, shape: tuple[int, ...]) -> onnx.ModelProto:
     def merge(weak: Tensor, strong: Tensor) -> Tensor:
-        return judge.rescore(*merge_candidates(weak, strong, box_features(weak)))
+        return judge.rescore(*merge_candidates(weak, strong, rescore_features(weak)))
 
     return trace("merge", judge, merge, {BOXES: shape, STRONG: shape}, [REFINED])

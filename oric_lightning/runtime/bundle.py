@@ -68,7 +68,7 @@ class Bundle:
         if threads is not None and threads < 1:
             raise InputError(f"Expected at least 1 thread, got {threads}.")
         self.precision, self.threads = precision, threads or _cores()
-        self._providers = installed if provider == "auto" else installed[installed.index(provider) :]
+        self.providers = installed if provider == "auto" else installed[installed.index(provider) :]
 
     def graph(self, name: str, threads: int = 1) -> Graph:
         entry = self.manifest["graphs"][name]
@@ -88,17 +88,18 @@ class Bundle:
         options.intra_op_num_threads = threads
         # Idle threads would otherwise spin on the cores that decoding and sending need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [self._provider(name, file["sha256"]) for name in (["cpu"] if small else self._providers)]
+        half = self.precision == "float16" and "float16" in entry["files"]
+        providers = [self._provider(p, file["sha256"], half) for p in (["cpu"] if small else self.providers)]
         return Graph(onnxruntime.InferenceSession(content, options, providers=providers))
 
-    def _provider(self, name: str, digest: str) -> tuple[str, dict[str, Any]]:
+    def _provider(self, name: str, digest: str, half: bool) -> tuple[str, dict[str, Any]]:
         if name != "tensorrt":
             return PROVIDERS[name], {}
-        # An engine takes minutes to build. ONNX Runtime's own key for it leaves out the weights.
+        # An engine takes minutes to build. Each file has its own folder, so a stale one is never loaded.
         engines = self.folder / "engines"
         engines.mkdir(exist_ok=True)
         return PROVIDERS[name], {
-            "trt_fp16_enable": self.precision == "float16",
+            "trt_fp16_enable": half,
             "trt_engine_cache_enable": True,
             "trt_engine_cache_path": str(engines / digest[:16]),
         }

@@ -8,14 +8,14 @@ import signal
 import sys
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from .budget import POLICIES, Budget
 from .bundle import PRECISIONS, PROVIDERS, Bundle
 from .device import Device
 from .errors import InputError
 from .outputs import Annotations, Breakdown, json_line
-from .sources import open_source
+from .sources import Frame, open_source
 from .stream import Limits
 from .wire import read_token
 
@@ -90,6 +90,8 @@ def _run(options: argparse.Namespace) -> None:
     if options.server is None:
         log.warning("No --server was given, so the frames that are chosen keep their local boxes.")
     source = open_source(options.source)
+    if options.ratio_file:
+        source = source._replace(frames=_following(options.ratio_file, device, source.frames))
     with ExitStack() as stack:
         out = stack.enter_context(options.out.open("w", encoding="utf-8")) if options.out else sys.stdout
         drawn = DRAWN_CONFIDENCE if options.conf is None else options.conf
@@ -104,9 +106,6 @@ def _run(options: argparse.Namespace) -> None:
                 breakdown.add(result)
                 if annotations:
                     annotations.add(result)
-                if options.ratio_file:
-                    with suppress(InputError):  # it is empty for a moment while it is rewritten
-                        device.ratio = _read_ratio(options.ratio_file)
     print(breakdown, file=sys.stderr)
 
 
@@ -118,10 +117,18 @@ def _check_outputs(options: argparse.Namespace) -> None:
         raise InputError(f"--out {options.out} would overwrite the source. Choose another file.")
     if options.annotate:
         target = options.annotate.resolve()
-        if target in (source, source.parent) or source in target.parents:
+        beside = target == source.parent and source.is_file()
+        if target == source or beside or source in target.parents:
             raise InputError(
                 f"--annotate {options.annotate} would write among the source's files. Choose another."
             )
+
+
+def _following(ratio_file: Path, device: Device, frames: Iterator[Frame]) -> Iterator[Frame]:
+    for frame in frames:
+        with suppress(InputError):  # the file is empty for a moment while it is rewritten
+            device.ratio = _read_ratio(ratio_file)
+        yield frame
 
 
 def _read_ratio(file: Path) -> float:

@@ -7,10 +7,11 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Generator, Iterable, Iterator, NamedTuple
+from typing import Callable, Generator, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
+from .ahead import map_ahead
 from .budget import Budget, ByteBucket
 from .bundle import Bundle
 from .client import Client
@@ -22,6 +23,8 @@ from .sources import Frame, Source, open_source
 from .stream import Job, Limits, Result, stream
 from .weak import Maps, OwnDetector, Weak, WeakPass, checked
 from .wire import read_token
+
+_MOST_AT_ONCE = 8  # frames in the weak detector; each holds its own activations
 
 
 @dataclass(eq=False)
@@ -63,7 +66,7 @@ class Device:
         self.policy: Policy = self._budget.build(self.bundle.scores, self.bundle.rewards)
         self._client = None if server is None else Client(server, self.classes, token or read_token())
         self._detector, self._limits = detector, limits
-        self.weak, self.estimator = Weak(self.bundle), Estimator(self.bundle)
+        self.weak, self.estimator = Weak(self.bundle, self.bundle.threads), Estimator(self.bundle)
         self.weak_classes = self.weak.classes  # what the class ids of your own detector index
 
     @property
@@ -105,11 +108,9 @@ class Device:
                 with _timed(ms, "weak"):
                     output = self._detector(_checked_image(image))
                 boxes, maps = output if len(output) == 2 else (output, None)
+            assert boxes is not None
             boxes = checked(boxes, len(self.weak_classes))
-        with _timed(ms, "decision"):
-            observation = self.weak.observe(boxes, maps)
-            score = self.estimator.score(observation)
-            return Decision(bool(self.policy.decide(score, size)), score, observation.boxes, ms)
+        return self._choose(self._score(boxes, maps, ms), size)
 
     def local(self, decision: Decision) -> Detections:
         """The boxes to return if the frame is kept, or the server fails."""
@@ -129,7 +130,7 @@ class Device:
         self, image: np.ndarray, boxes: Detections | None = None, maps: Maps | None = None
     ) -> FrameResult:
         """One BGR image, waiting for the server up to the deadline. `run` does not wait between frames."""
-        job = self._job(Frame("0", _checked_image(image)), boxes, maps)
+        job = self._job(Frame("0", _checked_image(image)), partial(self.decide, image, boxes, maps))
         (result,) = stream([job], self._client if job.offload else None, self._limits)
         return self._finish(result)
 
@@ -144,8 +145,7 @@ class Device:
                 item if isinstance(item, Frame) else Frame(str(number), _checked_image(item))
                 for number, item in enumerate(source)
             )
-        jobs = map(self._job, source.frames)
-        with closing(stream(jobs, self._client, self._limits, source.live)) as results:
+        with closing(stream(self._jobs(source), self._client, self._limits, source.live)) as results:
             yield from map(self._finish, results)
 
     def require_detector(self) -> None:
@@ -155,11 +155,43 @@ class Device:
                 "Device(bundle, detector=...), or its boxes as device.decide(boxes=...)."
             )
 
-    def _job(self, frame: Frame, boxes: Detections | None = None, maps: Maps | None = None) -> Job:
+    def _score(self, boxes: Detections, maps: Maps | None, ms: dict[str, float]) -> Decision:
+        with _timed(ms, "decision"):
+            observation = self.weak.observe(boxes, maps)
+            return Decision(False, self.estimator.score(observation), observation.boxes, ms)
+
+    def _choose(self, scored: Decision, size: int | None) -> Decision:
+        with _timed(scored.ms, "decision"):
+            scored.offload = bool(self.policy.decide(scored.score, size))
+        return scored
+
+    def _jobs(self, source: Source) -> Iterator[Job]:
+        """A CPU gets through files faster with a frame on each thread. A camera wants each frame soonest."""
+        threads = self.bundle.threads
+        workers = min(threads, _MOST_AT_ONCE)
+        one_stage_on_cpu = len(self.weak.stages) == 1 and self.bundle.providers == ["cpu"]
+        if not (one_stage_on_cpu and self._detector is None and 1 < workers < (source.total or 0) / 4):
+            yield from (
+                self._job(frame, partial(self.decide, frame.image, None, None)) for frame in source.frames
+            )
+            return
+        weak = Weak(self.bundle, threads - workers + 1)  # its own threads join the workers
+
+        def score(frame: Frame) -> tuple[Frame, Decision | None]:
+            if frame.image is None:
+                return frame, None
+            ms: dict[str, float] = {}
+            with _timed(ms, "weak"):
+                boxes, maps = weak.start(frame.image).finish()
+            return frame, self._score(boxes, maps, ms)
+
+        for frame, scored in map_ahead(score, source.frames, workers):
+            yield Job(frame) if scored is None else self._job(frame, partial(self._choose, scored))
+
+    def _job(self, frame: Frame, decide: Callable[[int | None], Decision]) -> Job:
         if frame.error is not None:
             return Job(frame)
-        size = len(frame.payload().data) if isinstance(self.policy, ByteBucket) else None
-        decision = self.decide(frame.image, boxes, maps, size)
+        decision = decide(len(frame.payload().data) if isinstance(self.policy, ByteBucket) else None)
         return Job(frame, partial(self.local, decision), decision.offload, note=decision)
 
     def _finish(self, result: Result) -> FrameResult:

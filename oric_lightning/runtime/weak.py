@@ -32,11 +32,11 @@ class Stage(NamedTuple):
 
 
 class Weak:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, threads: int) -> None:
         self.settings = settings = bundle.manifest["weak"]
         self.classes: tuple[str, ...] = tuple(settings["classes"])
         self.stages = [
-            Stage(bundle.graph(stage["graph"], bundle.threads), stage["exit"]) for stage in settings["stages"]
+            Stage(bundle.graph(stage["graph"], threads), stage["exit"]) for stage in settings["stages"]
         ]
         self._to_labels = np.array(settings["to_labels"], np.int32)
         self._taps: dict[str, list[int]] = bundle.manifest["taps"]

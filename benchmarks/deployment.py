@@ -1,0 +1,197 @@
+"""Train on half of photos and stream the other half: the bundle against the checkpoint, and its budgets."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import hydra
+import numpy as np
+
+from datamodules.observations import Observations
+from exports.bundle import export
+from exports.check import offline
+from oric_lightning.boxes.table import Boxes
+from oric_lightning.cli.config import build, build_method, build_pair, plain
+from oric_lightning.detectors.yolo import YoloDetector
+from oric_lightning.experiment.checkpoint import load_checkpoint
+from oric_lightning.experiment.run_files import write_model
+from oric_lightning.experiment.studies.policies import FixedBehindBucket
+from oric_lightning.metrics import Ranking, mean_average_precision
+from oric_lightning.runtime.budget import Budget
+from oric_lightning.runtime.bundle import Bundle
+from oric_lightning.runtime.detections import Detections
+from oric_lightning.runtime.device import Device
+from oric_lightning.runtime.images import read_image
+from oric_lightning.runtime.policies import FixedRatio
+
+RATIO, SPLITS, DEPTHS = 0.2, 5, (2, 5, 20)
+ORIC = [sys.executable, "-m", "oric_lightning"]
+
+
+def data(path):
+    return Path(os.environ["ORIC_DATA"]).resolve() / path
+
+
+def compose(*overrides):
+    """The default settings on photos, with yolov8n.pt at 320 px as the weak detector."""
+    photos = [
+        *("data=files", f"data.labels='{data('photos/labels')}'", f"data.images='{data('photos/images')}'"),
+        *("weak=yolo", f"weak.weights='{data('weights/yolov8n.pt')}'", "weak.imgsz=320"),
+        *("strong=saved", f"strong.path='{data('photos/strong')}'", "run_dir=unused"),
+    ]
+    with hydra.initialize_config_module("conf", version_base="1.3"):
+        return hydra.compose("train", [*photos, *overrides])
+
+
+def halves(pair, seed):
+    return map(np.sort, np.array_split(np.random.default_rng(seed).permutation(len(pair)), 2))
+
+
+def fit(config, pair):
+    """The final model of `oric train`, without its cross-validation."""
+    method = build_method(config)
+    fold = method.training_fold(pair, Observations.of(pair.weak), config.protocol.calibration, config.seed)
+    return method.fit(fold, method.refining.prepare(pair))
+
+
+def bundle_of(model, pair, settings, folder):
+    folder.mkdir()
+    write_model(model, pair, settings, folder)
+    export(folder, folder / "bundle")
+    return folder / "bundle"
+
+
+def link(files, folder):
+    folder.mkdir()
+    for file in files:
+        (folder / file.name).symlink_to(file)
+    return folder
+
+
+def run(bundle, images, names, *options, python=sys.executable):
+    """The lines of the bundle's own run.py, in the order of `names`."""
+    command = [python, "-E", bundle / "run.py", images, "--ratio", str(RATIO), *options]
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    lines = {line["image"]: line for line in map(json.loads, output.splitlines())}
+    return [lines[name] for name in names]
+
+
+def detections(line):
+    xyxy, class_id, score = (
+        [box[key] for box in line["boxes"]] for key in ("xyxy", "class_id", "confidence")
+    )
+    return Detections(np.reshape(xyxy, (-1, 4)), np.array(class_id, int), np.array(score))
+
+
+def decisions(policy, scores):
+    return np.array([policy.decide(score) for score in scores])
+
+
+def live(config, pair, work, python):
+    known, streamed = map(pair.take, halves(pair, 0))
+    bundle = bundle_of(fit(config, known), known, plain(config), work / "live")
+    checkpoint = load_checkpoint(bundle.parent / "model.ckpt")
+    images, names = link(streamed.files, work / "images"), streamed.labels.images
+    strong = ["strong=yolo", f"strong.weights='{data('weights/yolo26n.pt')}'"]
+    command = [*ORIC, "serve", "port=0", f"bundle='{bundle}'", *strong]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stdout if line.startswith("Serving on")).split()[-1]
+            lines = run(bundle, images, names, "--server", url, "--deadline", "60", python=python)
+        finally:
+            server.terminate()
+
+    expected = offline(checkpoint, streamed.weak, streamed.strong, {})
+    offload = decisions(FixedRatio(checkpoint.calibration.scores, RATIO), expected.scores)
+    print(
+        f"{len(names)} images, {np.sum(streamed.weak.counts == 0)} with no boxes; "
+        f"steps: {checkpoint.refiner.steps}"
+    )
+    half = run(bundle, images, names, "--precision", "float16", python=python)
+    for precision, results in (("float32", lines), ("float16", half)):
+        agree = np.array([line["offload"] for line in results]) == offload
+        error = np.abs([line["score"] for line in results] - expected.scores)
+        print(
+            f"{precision}: {agree.sum()} decisions agree ({agree.mean():.2%}); "
+            f"median score error {np.median(error):.1e}"
+        )
+
+    found = Boxes.from_detections(names, checkpoint.classes, list(map(detections, lines)))
+    print(f"offloaded {np.mean([line['status'] == 'offloaded' for line in lines]):.3f}")
+    print(f"mAP {100 * mean_average_precision(found, streamed.labels):.2f} live")
+    detector = YoloDetector(data("weights/yolo26n.pt"))
+    rerun = [
+        detector.detect([read_image(file)]).detections[0] if sent else Detections.empty()
+        for file, sent in zip(streamed.files, offload, strict=True)
+    ]
+    for source, boxes in (
+        ("the served detector run in-process", Boxes.from_detections(names, checkpoint.classes, rerun)),
+        ("the saved strong boxes", streamed.strong),
+    ):
+        _, local, offloaded = offline(checkpoint, streamed.weak, boxes, {})
+        mean_ap = Ranking(streamed.labels, local, offloaded).mean_ap(offload[None])[0]
+        print(f"mAP {100 * mean_ap:.2f} offline, with {source}")
+
+
+def budgets(config, pair, work):
+    """The device is fed the weak detector's recorded boxes, so that the detector runs only once."""
+    rewards = build(config.reward)(Ranking(pair.labels, pair.weak, pair.strong), config.seed)
+    realised, earned, spare = defaultdict(list), defaultdict(float), np.inf
+    for seed in range(SPLITS):
+        known, streamed = halves(pair, seed)
+        bundle = bundle_of(fit(config, pair.take(known)), pair.take(known), {}, work / f"split{seed}")
+        shuffled = np.random.default_rng(seed).permutation(streamed)
+
+        def stream(budget, images, bundle=bundle):
+            device = Device(bundle, budget=budget)
+            return [device.decide(boxes=pair.weak.detections(image)) for image in images]
+
+        for order, sign in (("shuffled", 0), ("fewest objects first", 1), ("most objects first", -1)):
+            images = shuffled[np.argsort(sign * pair.labels.counts[shuffled], kind="stable")]
+            for policy in ("fixed", "tracking"):
+                realised[policy, order].append(
+                    np.mean([d.offload for d in stream(Budget(policy, RATIO), images)])
+                )
+        for depth in DEPTHS:
+            results = stream(Budget("bucket", RATIO, depth), shuffled)
+            sent = np.array([result.offload for result in results])
+            baseline = FixedBehindBucket(np.array(Bundle(bundle).scores), RATIO, depth)
+            earned[depth, "bucket"] += rewards[shuffled] @ sent
+            earned[depth, "fixed"] += rewards[shuffled] @ decisions(baseline, [r.score for r in results])
+            # Over every run of frames: the bound, depth + rate x (n - 1), less what was sent.
+            excess = np.append(0, np.cumsum(sent - RATIO))
+            spare = min(spare, depth - RATIO - (excess - np.minimum.accumulate(excess)).max())
+    for (policy, order), ratios in sorted(realised.items()):
+        worst = np.abs(np.subtract(ratios, RATIO)).max()
+        print(f"{policy:9}{order:21} mean ratio {np.mean(ratios):.3f}, worst miss {worst:.3f}")
+    for depth in DEPTHS:
+        print(
+            f"depth {depth:2}: {earned[depth, 'bucket'] / earned[depth, 'fixed']:.3f} x a threshold's reward"
+        )
+    print(f"the bucket was {'never exceeded' if spare > -1e-6 else 'EXCEEDED'}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="as for `oric train`, such as cache_dir=FOLDER")
+    parser.add_argument("--only", choices=("live", "budgets"))
+    parser.add_argument("--python", default=sys.executable, help="the interpreter that runs the bundle")
+    arguments = parser.parse_args()
+    config = compose(*arguments.overrides)
+    pair, _ = build_pair(config)
+    with tempfile.TemporaryDirectory() as work:
+        if arguments.only != "live":
+            budgets(
+                compose(*arguments.overrides, "refine.rescore=false", "refine.merge=false"), pair, Path(work)
+            )
+        if arguments.only != "budgets":
+            live(config, pair, Path(work), arguments.python)
+
+
+if __name__ == "__main__":
+    main()
