@@ -31,6 +31,7 @@ refine:
   _target_: oric_lightning.estimators.refining.refiner.Refining
   rescore: true
   merge: true
+  move: true # whether those two steps also correct the boxes' corners
   top_boxes: 64
   width: 48
   schedule:

@@ -7,9 +7,9 @@ reads: output
 network:
   _target_: oric_lightning.estimators.mlp.MLP
   widths: [64, 64]
-  dropout: 0.1
+  dropout: 0.4
   batch_norm: true
   standardise: true
 schedule:
-  epochs: 15
+  epochs: 8
   batch_size: 128

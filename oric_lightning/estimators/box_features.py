@@ -16,6 +16,7 @@ from oric_lightning.runtime.packing import CLASS, CONFIDENCE
 
 BOX_FEATURES = 24
 AGREEMENT_FEATURES = 10
+VOTE_FEATURES = 12
 
 # Lengths are scaled so that the smallest and the largest areas both fit FP16.
 _SCALE = 64.0
@@ -48,14 +49,13 @@ def overlaps(boxes: Tensor, others: Tensor) -> Overlaps:
     )
 
 
-def box_features(boxes: Tensor) -> Tensor:
-    """(images, boxes, BOX_FEATURES) for one detector's packed boxes, most confident first."""
-    return torch.cat((_own_features(boxes), _neighbour_features(boxes)), dim=2)
+def box_features(boxes: Tensor, near: Overlaps) -> Tensor:
+    """(images, boxes, BOX_FEATURES) for one detector's packed boxes and their overlaps with themselves."""
+    return torch.cat((_own_features(boxes), _neighbour_features(boxes, near)), dim=2)
 
 
-def agreement_features(boxes: Tensor, others: Tensor) -> Tensor:
-    """(images, boxes, AGREEMENT_FEATURES): what the other detector says. The first is the best same-class IoU."""
-    near = overlaps(boxes, others)
+def agreement_features(near: Overlaps) -> Tensor:
+    """(images, boxes, AGREEMENT_FEATURES): what the other detector says, from the best same-class IoU on."""
     kin = near.same_class * near.confidence
     iou_squared = near.iou * near.iou
     kin_iou, rival_iou = kin * iou_squared, (near.confidence - kin) * iou_squared
@@ -69,6 +69,28 @@ def agreement_features(boxes: Tensor, others: Tensor) -> Tensor:
         rival_iou,
     )
     return _summarise(peaks, totals=(kin_iou, kin, rival_iou))
+
+
+def vote_features(boxes: Tensor, others: Tensor, near: Overlaps) -> Tensor:
+    """(images, boxes, VOTE_FEATURES): how far three kinds of neighbour would pull each side, in box sizes."""
+    kin = near.same_class * near.iou
+    weights = (
+        kin * near.iou * near.confidence,
+        kin * near.confidence.sqrt(),
+        (near.iou - kin) * near.iou * near.iou * near.confidence,
+    )
+    inertia = 0.3 * boxes[..., CONFIDENCE : CONFIDENCE + 1] + 0.001
+    sizes, pulls = side_lengths(boxes), []
+    for weight in weights:
+        total = weight.sum(2, keepdim=True)
+        pulls.append((weight @ others[..., :4] - total * boxes[..., :4]) / (total + inertia) / sizes)
+    return torch.cat(pulls, dim=2).clamp(-1, 1)
+
+
+def side_lengths(boxes: Tensor) -> Tensor:
+    """Width, height, width, height: the unit in which each of x1, y1, x2 and y2 moves."""
+    size = (boxes[..., 2:4] - boxes[..., :2]).clamp(min=_SHORTEST)
+    return torch.cat((size, size), dim=-1)
 
 
 def _summarise(peaks: Sequence[Tensor], totals: Sequence[Tensor]) -> Tensor:
@@ -99,9 +121,8 @@ def _own_features(boxes: Tensor) -> Tensor:
     return torch.cat(columns, dim=2)
 
 
-def _neighbour_features(boxes: Tensor) -> Tensor:
+def _neighbour_features(boxes: Tensor, near: Overlaps) -> Tensor:
     count = int(boxes.shape[1])
-    near = overlaps(boxes, boxes)
     ahead = near.same_class * boxes.new_ones(count, count).tril(-1)
     root = near.confidence.sqrt()
     ahead_root = ahead * root

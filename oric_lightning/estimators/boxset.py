@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from oric_lightning.estimators.base import TrainingFold
-from oric_lightning.estimators.box_features import BOX_FEATURES, box_features
+from oric_lightning.estimators.box_features import BOX_FEATURES, box_features, overlaps
 from oric_lightning.estimators.network import Inputs, Network, Scorer, Spec, Standardise
 from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.estimators.regressor import Loss, RewardRegressor
@@ -52,7 +52,7 @@ class BoxSet(Network):
             self.per_box.bias.zero_()
 
     def encode(self, boxes: Tensor) -> Tensor:
-        return box_features(boxes)
+        return box_features(boxes, overlaps(boxes, boxes))
 
     def adapt(self, batches: Iterable[Inputs], class_counts: Tensor) -> None:
         self.scaling.fit(batch["features"][batch["boxes"][..., CLASS] >= 0] for batch in batches)

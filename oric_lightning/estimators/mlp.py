@@ -15,7 +15,7 @@ TOP_BOXES = 25
 
 
 def paper_features(boxes: Tensor, classes: int) -> Tensor:
-    """(images, classes + 5 x boxes): the boxes' count per class, then each one's cx, cy, w, h and confidence."""
+    """(images, classes + 5 x boxes): the count per class, then cx, cy, w, h and confidence of each box."""
     every_class = torch.arange(classes, device=boxes.device).to(boxes.dtype)
     counts = (boxes[..., CLASS : CLASS + 1] == every_class).to(boxes.dtype).sum(1)
     low, high = boxes[..., :2], boxes[..., 2:4]
@@ -30,14 +30,14 @@ class MLP(Network):
         self,
         spec: Spec,
         widths: Sequence[int] = (64, 64),
-        dropout: float = 0.1,
+        dropout: float = 0.4,
         batch_norm: bool = True,
         standardise: bool = True,
     ) -> None:
         super().__init__(spec)
         sizes = (spec.classes + 5 * TOP_BOXES, *widths)
         self.standardise = standardise
-        self.scaling = Standardise(sizes[0], floor=0.2)
+        self.scaling = Standardise(sizes[0], floor=1.0)  # magnifying the small inputs overfits
         self.layers = nn.Sequential()
         for before, after in pairwise(sizes):
             norm = nn.BatchNorm1d(after) if batch_norm else nn.Identity()

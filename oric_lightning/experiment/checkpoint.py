@@ -17,7 +17,7 @@ from datamodules.observations import Observations
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.network import Network, Scorer, Spec
 from oric_lightning.estimators.neural import NeuralEstimator, score_images
-from oric_lightning.estimators.refining.fitting import Confidences
+from oric_lightning.estimators.refining.fitting import Rescorer
 from oric_lightning.estimators.refining.networks import Judge
 from oric_lightning.estimators.refining.refiner import Refiner
 from oric_lightning.experiment.model import Calibration, Model
@@ -108,12 +108,12 @@ def _network_class(name: str, path: str | Path) -> type[Network]:
     return found
 
 
-def _stored(step: Confidences) -> dict[str, Any]:
+def _stored(step: Rescorer) -> dict[str, Any]:
     return {"state_dict": step.judge.state_dict(), "knots": step.knots}
 
 
-def _restored(stored: Mapping[str, Any]) -> Confidences:
-    width, features = stored["state_dict"]["layers.0.weight"].shape
+def _restored(stored: Mapping[str, Any]) -> Rescorer:
+    width, features = stored["state_dict"]["shift.0.weight"].shape
     judge = Judge(features, width)
     judge.load_state_dict(stored["state_dict"])
-    return Confidences(judge.eval(), stored["knots"])
+    return Rescorer(judge.eval(), stored["knots"])

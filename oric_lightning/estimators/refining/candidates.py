@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.box_features import box_features
 from oric_lightning.estimators.neural import CHUNK, packed
-from oric_lightning.estimators.refining.networks import MERGE_FEATURES, RESCORE_FEATURES, merge_candidates
+from oric_lightning.estimators.refining.networks import (
+    MERGE_FEATURES,
+    RESCORE_FEATURES,
+    merge_candidates,
+    rescore_features,
+)
 from oric_lightning.runtime.packing import CLASS, top_rows
 
 # Decides which of two boxes on one object is trained as the duplicate: nearly always the weak one.
@@ -24,6 +28,9 @@ class Candidates:
     feature_rows: np.ndarray  # each box's row in `features`, or -1 for a box past the graph's size
     features: Tensor
 
+    def features_of(self, rows: np.ndarray) -> Tensor:
+        return self.features.index_select(0, torch.from_numpy(self.feature_rows[rows]))
+
     def take(self, images: np.ndarray) -> Candidates:
         return Candidates(
             self.boxes.take(images), self.feature_rows[self.boxes.rows_of(images)], self.features
@@ -31,7 +38,7 @@ class Candidates:
 
 
 def describe(weak: Boxes, strong: Boxes, size: int, merge: bool) -> tuple[Candidates, Candidates | None]:
-    """The candidates of a kept image and, to `merge`, of an offloaded one. Graphs see `size` boxes a detector."""
+    """The candidates of a kept image and, to `merge`, of an offloaded one, for graphs of `size` boxes."""
     weak_rows, weak_filled = top_rows(weak.offsets, size)
     strong_rows, strong_filled = top_rows(strong.offsets, size)
     weak_boxes, strong_boxes = packed(weak, size), packed(strong, size)
@@ -46,7 +53,7 @@ def describe(weak: Boxes, strong: Boxes, size: int, merge: bool) -> tuple[Candid
             int(np.clip(boxes.counts[images.numpy()].max(), 1, size)) for boxes in (weak, strong)
         )
         chunk = weak_boxes[images, :weak_count]
-        weak_features[images, :weak_count] = own = box_features(chunk)
+        weak_features[images, :weak_count] = own = rescore_features(chunk)
         if merge:
             boxes, features = merge_candidates(chunk, strong_boxes[images, :strong_count], own)
             merged_features[images, :strong_count] = features[:, :strong_count]

@@ -1,18 +1,20 @@
-"""Learning new confidences for one kind of candidates."""
+"""Learning new corners and confidences for one kind of candidates."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.optimize import isotonic_regression
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from datamodules.modules import WeakOutputDataModule
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.estimators.box_features import side_lengths
 from oric_lightning.estimators.network import Inputs
+from oric_lightning.estimators.refining.calibration import Knots, fit_knots
 from oric_lightning.estimators.refining.candidates import Candidates
 from oric_lightning.estimators.refining.networks import Judge
 from oric_lightning.estimators.training import Schedule, ScheduledModule, train
@@ -20,13 +22,12 @@ from oric_lightning.metrics.matching import IGNORED, match
 from oric_lightning.metrics.metric import Metric
 from oric_lightning.runtime.calibration import calibrate
 
-Knots = list[list[float]]
-_BOXES_PER_KNOT = 200
-_MOST_KNOTS = 32
+_NEAR_MISS_IOU = 0.3
+_FEWEST_BOXES_TO_MOVE = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Confidences:
+class Rescorer:
     """A judge for the boxes within a graph's size, and a monotone calibration for the rest."""
 
     judge: Judge
@@ -36,8 +37,8 @@ class Confidences:
     def __call__(self, candidates: Candidates) -> Boxes:
         score = calibrate(candidates.boxes.score, self.knots)
         judged = candidates.feature_rows >= 0
-        score[judged] = self.judge(candidates.features[candidates.feature_rows[judged]]).sigmoid().numpy()
-        return with_scores(candidates.boxes, score)
+        score[judged] = self.judge.logit(candidates.features_of(judged)).sigmoid().numpy()
+        return with_scores(_moved(self.judge, candidates), score)
 
 
 def with_scores(boxes: Boxes, score: np.ndarray) -> Boxes:
@@ -50,53 +51,87 @@ def rightness(boxes: Boxes, labels: Boxes, metric: Metric) -> tuple[np.ndarray, 
     return (matches >= 0).mean(axis=0), matches[0] != IGNORED
 
 
-def fit_knots(confidence: np.ndarray, right: np.ndarray) -> Knots:
-    """A strictly rising calibration, so the boxes keep their order. Too few boxes give the identity."""
-    count = min(len(right) // _BOXES_PER_KNOT, _MOST_KNOTS)
-    if count == 0:
-        return [[0.0, 1.0], [0.0, 1.0]]
-    edges = np.quantile(confidence, np.arange(1, count) / count)
-    _, group = np.unique(np.searchsorted(edges, confidence), return_inverse=True)
-    sizes = np.bincount(group)
-    x = np.bincount(group, confidence) / sizes
-    y = isotonic_regression(np.bincount(group, right) / sizes, weights=sizes).x
-    x = np.concatenate(([min(0, x[0]) - 1e-6], x, [max(1, confidence.max()) + 1e-6]))
-    y = 0.999 * np.concatenate(([0], y, [1])) + 0.001 * np.linspace(0, 1, len(x))
-    return [x.tolist(), y.tolist()]
-
-
-def fit_confidences(
-    candidates: Candidates, labels: Boxes, metric: Metric, width: int, schedule: Schedule, seed: int
-) -> Confidences:
+def fit_rescorer(
+    candidates: Candidates,
+    labels: Boxes,
+    metric: Metric,
+    move: bool,
+    width: int,
+    schedule: Schedule,
+    seed: int,
+) -> Rescorer:
+    """First where the boxes belong, then how likely each is to be right once it is there."""
     torch.manual_seed(seed)
-    right, counts = rightness(candidates.boxes, labels, metric)
+    judge = Judge(candidates.features.shape[1], width)
     confidence, judged = candidates.boxes.score, candidates.feature_rows >= 0
-    knots = fit_knots(confidence[counts & ~judged], right[counts & ~judged])
+    judge.scaling.fit([candidates.features_of(np.flatnonzero(judged)[::4])])
+    if move:
+        _fit_shift(judge, candidates, labels, schedule, seed)
+    right, counts = rightness(_moved(judge, candidates), labels, metric)
 
     # Most boxes are faint and wrong. A weighted sample of those teaches as much in a fraction of the time.
     chance = np.where(right > 0, 1, np.clip(confidence / 0.2, 0.1, 1))
     rows = np.flatnonzero(counts & judged & (np.random.default_rng(seed).random(len(chance)) < chance))
     tensors = {
-        "features": candidates.features[candidates.feature_rows[rows]],
+        "features": candidates.features_of(rows),
         "right": torch.from_numpy(right[rows]).float(),
         "weight": torch.from_numpy(1 / chance[rows]).float(),
     }
-    judge = Judge(candidates.features.shape[1], width)
+
+    def loss(batch: Inputs) -> Tensor:
+        logit = judge.logit(batch["features"])
+        return binary_cross_entropy_with_logits(logit, batch["right"], batch["weight"])
+
     if len(rows):
-        judge.scaling.fit([tensors["features"]])
-        # Small data gets small batches, and so enough steps.
-        schedule = replace(schedule, batch_size=int(np.clip(len(rows) // 20, 2, schedule.batch_size)))
-        data = WeakOutputDataModule(tensors, np.arange(len(rows)), rows[:0], schedule.batch_size, seed)
-        train(JudgeModule(judge, schedule), data, {"limit_val_batches": 0})
-    return Confidences(judge.eval(), knots)
+        _fit_head(judge.correction, loss, tensors, schedule, seed)
+    return Rescorer(judge.eval(), fit_knots(confidence[counts & ~judged], right[counts & ~judged]))
 
 
-class JudgeModule(ScheduledModule):
-    def __init__(self, judge: Judge, schedule: Schedule) -> None:
+def _fit_shift(judge: Judge, candidates: Candidates, labels: Boxes, schedule: Schedule, seed: int) -> None:
+    """Only the box that stands for an object learns: pulling its duplicates in loses second guesses."""
+    boxes = candidates.boxes
+    found, missed = (match(boxes, labels, Metric(iou=iou))[0] for iou in (0.5, _NEAR_MISS_IOU))
+    label = np.where(found >= 0, found, missed)
+    rows = np.flatnonzero((label >= 0) & (candidates.feature_rows >= 0))
+    if len(rows) < _FEWEST_BOXES_TO_MOVE:
+        return
+    xyxy, goal = torch.from_numpy(boxes.xyxy[rows]), torch.from_numpy(labels.xyxy[label[rows]])
+    tensors = {
+        "features": judge.scaling(candidates.features_of(rows)),
+        "shift": ((goal - xyxy) / side_lengths(xyxy)).clamp(-1, 1).float(),
+    }
+
+    def loss(batch: Inputs) -> Tensor:
+        return smooth_l1_loss(judge.shift(batch["features"]), batch["shift"], beta=0.1)
+
+    _fit_head(judge.shift, loss, tensors, schedule, seed)
+
+
+@torch.no_grad()
+def _moved(judge: Judge, candidates: Candidates) -> Boxes:
+    xyxy, judged = candidates.boxes.xyxy.copy(), candidates.feature_rows >= 0
+    xyxy[judged] = judge.move(torch.from_numpy(xyxy[judged]), candidates.features_of(judged)).numpy()
+    return replace(candidates.boxes, xyxy=xyxy)
+
+
+def _fit_head(
+    head: nn.Module,
+    loss: Callable[[Inputs], Tensor],
+    tensors: Mapping[str, Tensor],
+    schedule: Schedule,
+    seed: int,
+) -> None:
+    rows = np.arange(len(tensors["features"]))
+    # Few boxes get small batches, and so enough steps.
+    batch_size = int(np.clip(len(rows) // 20, 2, schedule.batch_size))
+    data = WeakOutputDataModule(tensors, rows, rows[:0], batch_size, seed)
+    train(_HeadModule(head, loss, schedule), data, {"limit_val_batches": 0})
+
+
+class _HeadModule(ScheduledModule):
+    def __init__(self, head: nn.Module, loss: Callable[[Inputs], Tensor], schedule: Schedule) -> None:
         super().__init__(schedule)
-        self.judge = judge
+        self.head, self.loss = head, loss
 
     def training_step(self, batch: Inputs) -> Tensor:
-        return binary_cross_entropy_with_logits(
-            self.judge(batch["features"]), batch["right"], batch["weight"]
-        )
+        return self.loss(batch)

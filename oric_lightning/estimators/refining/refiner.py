@@ -1,4 +1,4 @@
-"""Fit rescoring and merging on a training fold, and leave out a step that its held-out images speak against."""
+"""Fit rescoring and merging on a training fold, and leave out a step that its inner split rejects."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import numpy as np
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.base import TrainingFold
+from oric_lightning.estimators.refining.calibration import Knots, fit_knots
 from oric_lightning.estimators.refining.candidates import Candidates, describe
 from oric_lightning.estimators.refining.fitting import (
-    Confidences,
-    Knots,
-    fit_confidences,
-    fit_knots,
+    Rescorer,
+    fit_rescorer,
     rightness,
     with_scores,
 )
@@ -47,8 +46,8 @@ class Refiner:
     """What one fold learned. A step that is off, or was left out, is None."""
 
     top_boxes: int
-    rescorer: Confidences | None = None
-    merger: Confidences | None = None
+    rescorer: Rescorer | None = None
+    merger: Rescorer | None = None
     strong_knots: Knots | None = None  # puts unmerged strong boxes on the rescored boxes' scale
 
     @property
@@ -78,6 +77,7 @@ class Refining:
 
     rescore: bool = True
     merge: bool = True
+    move: bool = True  # whether those steps also correct the boxes' corners
     top_boxes: int = 64
     width: int = 48
     schedule: Schedule = field(default_factory=lambda: Schedule(epochs=10, batch_size=1024))
@@ -99,7 +99,7 @@ class Refining:
             return Refiner(self.top_boxes)
         metric, labels, fit = fold.ranking.metric, fold.pair.labels.take(fold.fit), outputs.take(fold.fit)
         rescorer, merger = (
-            part and fit_confidences(part, labels, metric, self.width, self.schedule, fold.seed)
+            part and fit_rescorer(part, labels, metric, self.move, self.width, self.schedule, fold.seed)
             for part in (fit.local, fit.merged)
         )
         right, counts = rightness(fit.strong, labels, metric)
