@@ -126,10 +126,7 @@ class Sweeper:
             )
 
     def _fingerprint(self, settings: Settings) -> str:
-        config = self.loader.load_sweep_config(self.config, self.plan.overrides(settings))
-        values: Any = OmegaConf.to_container(config)
-        values["protocol"].pop("workers")
-        return digest({key: value for key, value in values.items() if key not in _INCIDENTAL})
+        return _fingerprint(self.loader.load_sweep_config(self.config, self.plan.overrides(settings)))
 
     def _announce(self, trials: Sequence[Trial], total: int) -> None:
         done = sum(read_figures(trial.folder) is not None for trial in trials)
@@ -186,6 +183,12 @@ class Sweeper:
             )
 
 
+def _fingerprint(config: DictConfig) -> str:
+    values: Any = OmegaConf.to_container(config)
+    del values["protocol"]["workers"]
+    return digest({key: value for key, value in values.items() if key not in _INCIDENTAL})
+
+
 def _attempt(task: Task, config: DictConfig) -> None:
     """Run one trial, wherever the launcher puts it. A failure stays in the trial's folder."""
     folder, start = run_dir(), time.perf_counter()
@@ -196,6 +199,9 @@ def _attempt(task: Task, config: DictConfig) -> None:
         try:
             with (folder / "output.txt").open("w", encoding="utf-8") as output, redirect_stdout(output):
                 refuse_missing(config)
+                # Hydra reads the YAML files again for each trial.
+                if _fingerprint(config) != Ledger(folder.parent).trials[int(folder.name)].fingerprint:
+                    raise InputError("A file of settings changed during the sweep. Undo that, and resume.")
                 task(config)
             area = read_area(folder)
             outcome = "done" if area is None else f"area {area:.1f}"

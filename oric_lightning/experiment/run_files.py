@@ -35,8 +35,10 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     write_table(
         folder / "scores.csv", labels.images, fold=result.folds, reward=run.rewards, score=result.scores
     )
-    write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
-    write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
+    # Every trial of a search would write the same two tables: the detectors' own boxes.
+    if not run.reserved or any(model.refiner.steps for model in result.models):
+        write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
+        write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
     if result.final and isinstance(result.final.estimator, NeuralEstimator):
         write_model(result.final, run.pair, config, folder)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}

@@ -132,6 +132,18 @@ def test_a_users_own_estimator_file_is_found_and_named_in_the_command(saved, tmp
     assert (folder / "leaderboard.txt").read_text().endswith(f"--config-dir {tmp_path}\n")
 
 
+def test_editing_a_file_of_settings_during_a_sweep_mixes_no_results(saved, tmp_path, monkeypatch, capsys):
+    (tmp_path / "estimator").mkdir()
+    (mine := tmp_path / "estimator/mine.yaml").write_text("defaults: [confidence]")
+    run = train_command.train
+    monkeypatch.setattr(
+        train_command, "train", lambda config: (run(config), mine.write_text("defaults: [random]"))
+    )
+    arguments = ["-m", "estimator=mine", "reward.contexts=1,2", "--config-dir", str(tmp_path), *saved]
+    train(tmp_path / "sweep", *arguments, "logger=none")
+    assert "Failed: 1. A file of settings changed" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

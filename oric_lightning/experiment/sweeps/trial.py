@@ -10,6 +10,7 @@ import hashlib
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.folds import hold_out
 from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.parallel import run_all
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top
@@ -48,7 +50,8 @@ def run_trial(
     if isinstance(method.estimator, Oracle):
         return run  # a bound: it has no model to test, and cannot win
     assert run.result.final
-    scores = run.result.final.estimator.score(Observations.of(pair.weak, maps).take(reserved))
+    score = partial(run.result.final.estimator.score, Observations.of(pair.weak, maps).take(reserved))
+    (scores,) = run_all([score])  # on one thread, as the folds are, so every launcher gives the same figure
     return replace(run, reserved=_test(pair.take(reserved), scores, method.metric))
 
 
