@@ -102,7 +102,7 @@ def growth(data: Path, name: str) -> None:
 
 
 def peers(data: Path) -> None:
-    """From two JSON files to mAP@0.5:0.95, best of five. The peers compute that one figure too."""
+    """From two JSON files to mAP@0.5:0.95, best of three. The peers compute that one figure too."""
     import faster_coco_eval
     import hotcoco
     from pycocotools import coco, cocoeval
@@ -135,7 +135,7 @@ def peers(data: Path) -> None:
         "pycocotools": partial(theirs, coco.COCO, cocoeval.COCOeval),
     }.items():
         best = np.inf
-        for _ in range(5):
+        for _ in range(3):
             start = time.perf_counter()
             value = run()
             best = min(best, time.perf_counter() - start)
