@@ -14,7 +14,7 @@ import numpy as np
 
 from datamodules.observations import Observations
 from exports.bundle import export
-from exports.check import offline
+from exports.check import in_real_half, offline
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli.config import build, build_method, build_pair, plain
 from oric_lightning.detectors.yolo import YoloDetector
@@ -28,6 +28,7 @@ from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.policies import FixedRatio
+from oric_lightning.runtime.weak import Observation
 
 RATIO, SPLITS, DEPTHS = 0.2, 5, (2, 5, 20)
 ORIC = [sys.executable, "-m", "oric_lightning"]
@@ -73,7 +74,7 @@ def link(files, folder):
     return folder
 
 
-def run(bundle, images, names, *options, python=sys.executable):
+def run(bundle, images, names, *options, python):
     """The lines of the bundle's own run.py, in the order of `names`."""
     command = [python, "-E", bundle / "run.py", images, "--ratio", str(RATIO), *options]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
@@ -112,13 +113,16 @@ def live(config, pair, work, python):
         f"{len(names)} images, {np.sum(streamed.weak.counts == 0)} with no boxes; "
         f"steps: {checkpoint.refiner.steps}"
     )
-    half = run(bundle, images, names, "--precision", "float16", python=python)
-    for precision, results in (("float32", lines), ("float16", half)):
-        agree = np.array([line["offload"] for line in results]) == offload
-        error = np.abs([line["score"] for line in results] - expected.scores)
+    half = Device(Bundle(bundle, "float16", "cpu"), budget=0)
+    seen = {result.frame.name: Observation(result.decision.weak, {}) for result in half.run(images)}
+    rounded = in_real_half(half, [seen[name] for name in names])
+    for precision, scores, chosen in (
+        ("float32", [line["score"] for line in lines], [line["offload"] for line in lines]),
+        ("float16", rounded, decisions(FixedRatio(half.bundle.scores, RATIO), rounded)),
+    ):
+        agree, error = chosen == offload, np.median(np.abs(scores - expected.scores))
         print(
-            f"{precision}: {agree.sum()} decisions agree ({agree.mean():.2%}); "
-            f"median score error {np.median(error):.1e}"
+            f"{precision}: {agree.sum()} decisions agree ({agree.mean():.2%}); median score error {error:.0e}"
         )
 
     found = Boxes.from_detections(names, checkpoint.classes, list(map(detections, lines)))
@@ -167,8 +171,7 @@ def budgets(config, pair, work):
             excess = np.append(0, np.cumsum(sent - RATIO))
             spare = min(spare, depth - RATIO - (excess - np.minimum.accumulate(excess)).max())
     for (policy, order), ratios in sorted(realised.items()):
-        worst = np.abs(np.subtract(ratios, RATIO)).max()
-        print(f"{policy:9}{order:21} mean ratio {np.mean(ratios):.3f}, worst miss {worst:.3f}")
+        print(f"{policy:9}{order:21} mean ratio {np.mean(ratios):.3f}, by split {np.round(ratios, 3)}")
     for depth in DEPTHS:
         print(
             f"depth {depth:2}: {earned[depth, 'bucket'] / earned[depth, 'fixed']:.3f} x a threshold's reward"

@@ -87,7 +87,7 @@ class Check:
             _require(_same(map(device.estimator.local, weak), expected.local), "local boxes")
             _require(_same(offloaded, expected.offloaded), "offloaded boxes", RARE)
         else:
-            _require(close(_in_real_half(device, observations)), "scores in 16-bit arithmetic", RARE)
+            _require(close(in_real_half(device, observations)), "scores in 16-bit arithmetic", RARE)
         if device.weak.stages:
             decisions = list(map(device.decide, self._images))
             scores[:-1] = [decision.score for decision in decisions]
@@ -129,7 +129,7 @@ def _same(got: Iterable[Detections], expected: Boxes) -> list[bool]:
     return [same_boxes(*both) for both in zip(got, _split(expected), strict=True)]
 
 
-def _in_real_half(device: Device, observations: Sequence[Observation]) -> list[float]:
+def in_real_half(device: Device, observations: Sequence[Observation]) -> list[float]:
     """ONNX Runtime computes a float16 graph in float32 on a CPU, which would hide an overflow."""
     files = device.bundle.manifest["graphs"]["decision"]["files"]
     name = files.get("float16", files["float32"])["name"]

@@ -11,7 +11,7 @@ from oric_lightning.runtime.errors import InputError
 # JetPack 4.6.1 has TensorRT 8.2, which stops at opset 13. IR 7 goes with that opset.
 OPSET, IR_VERSION = 13, 7
 
-# From the support table of TensorRT's ONNX parser, less control flow and whatever has a data-dependent shape.
+# What onnx-tensorrt's table and changelog list by 8.2, less control flow and data-dependent shapes.
 OPERATORS = frozenset(
     """
     Abs Acos Add And ArgMax ArgMin Asin Atan AveragePool BatchNormalization Cast Ceil Celu Clip Concat

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import signal
 import sys
 from contextlib import ExitStack, closing, suppress
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str], bundle: Path | None = None) -> None:
         _run(options)
     except InputError as error:
         sys.exit(f"error: {error}")
+    except BrokenPipeError:  # as after `| head`; Python would report it again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         sys.exit(f"error: cannot write {error.filename or 'the results'} ({error.strerror}).")
     finally:
@@ -99,7 +102,7 @@ def _run(options: argparse.Namespace) -> None:
             closing(Annotations(options.annotate, device.classes, drawn, source.fps))
         )
         breakdown = Breakdown()
-        with suppress(KeyboardInterrupt, BrokenPipeError), closing(device.run(source)) as results:
+        with suppress(KeyboardInterrupt), closing(device.run(source)) as results:
             for result in results:
                 out.write(json_line(result, device.classes, options.conf or 0.0) + "\n")
                 out.flush()

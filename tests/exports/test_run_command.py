@@ -52,10 +52,23 @@ def test_export_serve_and_run(live, images, server, capsys):
         assert list(map(float, table[step][:2])) == pytest.approx([np.mean(times), np.std(times)], abs=0.01)
 
 
-@pytest.mark.parametrize("python", [sys.executable, os.environ.get("ORIC_DEVICE_PYTHON")])
+@pytest.fixture(params=[sys.executable, os.environ.get("ORIC_DEVICE_PYTHON")], ids=["here", "device"])
+def python(request):
+    return request.param or pytest.skip("set ORIC_DEVICE_PYTHON to a Python 3.8 with a bundle's requirements")
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_bundles_own_runtime_scores_boxes(saved, python, precision):
+    boxes = [column.tolist() for column in saved.pair.weak.detections(saved.pair.weak.counts.argmax())]
+    code = (
+        "from oric_runtime.device import Bundle, Device;"
+        f"print(Device(Bundle('.', '{precision}')).decide(boxes={boxes}).score)"
+    )
+    printed = subprocess.check_output([python, "-EBc", code], cwd=saved.bundle)
+    assert float(printed) == pytest.approx(Device(saved.bundle).decide(boxes=boxes).score, abs=0.005)
+
+
 def test_a_copied_bundle_runs_without_torch_or_this_package(live, images, tmp_path, python):
-    if python is None:
-        pytest.skip("set ORIC_DEVICE_PYTHON to a Python 3.8 with a bundle's requirements.txt")
     bundle = shutil.copytree(live.bundle, tmp_path / "copy")
     command = [python, "-E", "-X", "importtime", bundle / "run.py", images, "--ratio", "0"]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
