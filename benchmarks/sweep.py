@@ -54,10 +54,12 @@ def main():
     print(f"one process a trial: {baseline:.0f} s, scaled from {len(alone)} of {len(grid)} trials")
     print(f"offline W&B logging, with its import: at most {logging:.2f} s a run")
     for name in arguments.launchers:
+        before = sum(os.times()[2:4])
         with tempfile.TemporaryDirectory() as folder:
             seconds, output = run(folder, "sweep=mlp_grid", *LAUNCHERS[name])
         assert output.count("): area") == len(grid), output
-        print(f"{name} launcher: {seconds:.0f} s, {baseline / seconds:.1f}x as fast")
+        cpu = sum(os.times()[2:4]) - before
+        print(f"{name} launcher: {seconds:.0f} s ({cpu:.0f} s of CPU), {baseline / seconds:.1f}x as fast")
     if arguments.launchers:
         print(output[output.index("Gain from") : output.index("To retrain")])
 

@@ -137,4 +137,4 @@ def _estimators_reading(*kinds: str) -> str:
     import conf
 
     files = sorted((Path(conf.__file__).parent / "estimator").glob("*.yaml"))
-    return ", ".join(file.stem for file in files if dict(OmegaConf.load(file)).get("reads") in kinds)  # type: ignore[arg-type]
+    return ", ".join(file.stem for file in files if dict(OmegaConf.load(file)).get("reads") in kinds)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -18,30 +19,24 @@ OBJECT_STORE_BYTES = 100 * 2**20  # trials exchange nothing but their settings
 def ray_cluster(init: DictConfig) -> Iterator[None]:
     """`init` holds arguments of `ray.init`. Hydra's launcher uses the connection that it finds open."""
     options: Any = OmegaConf.to_container(init, resolve=True)
-    if (options["address"] or os.environ.get("RAY_ADDRESS", "local")) == "local":
-        ray = _start_private(options)
-    else:
-        import ray
+    private = (options["address"] or os.environ.get("RAY_ADDRESS", "local")) == "local"
+    if private:
+        # Ray reads these on import. Otherwise it listens on every interface, and finds its own address
+        # by way of a public DNS server.
+        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    import ray
 
+    if not private:
         ray.init(**options)
+    elif ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise InputError("Ray was imported too early to keep it on loopback. Run the sweep in a new process.")
+    else:
+        local = {"address": "local", "include_dashboard": False}
+        # With no dashboard and no usage statistics, Ray's API server would only query the clouds' metadata
+        # services. It has no switch, but Ray runs on without it.
+        with patch("ray._private.services.start_api_server", return_value=(None, None)):
+            ray.init(**({"object_store_memory": OBJECT_STORE_BYTES} | options | local))
     try:
         yield
     finally:
         ray.shutdown()
-
-
-def _start_private(options: dict[str, Any]) -> Any:
-    """By default Ray listens on every interface, and finds its own address by way of a public DNS server."""
-    from unittest.mock import patch
-
-    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-    import ray
-
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise InputError("Ray was imported too early to keep it on loopback. Run the sweep in a new process.")
-    private = {"address": "local", "include_dashboard": False}
-    # With no dashboard and no usage statistics, Ray's API server would only query the clouds' metadata
-    # services. It has no switch, but Ray runs on without it.
-    with patch("ray._private.services.start_api_server", return_value=(None, None)):
-        ray.init(**({"object_store_memory": OBJECT_STORE_BYTES} | options | private))
-    return ray

@@ -74,9 +74,10 @@ class Leaderboard:
         rows = self.rows()
         names = list(dict.fromkeys(name for row in rows for name in row))
         with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            for cells in (names, *([row.get(name) for name in names] for row in rows)):
-                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+            writer = csv.DictWriter(file, names, lineterminator="\n")
+            writer.writerow({name: as_text(name) for name in names})
+            for row in rows:
+                writer.writerow({name: as_text(c) if isinstance(c, str) else c for name, c in row.items()})
 
     def __str__(self) -> str:
         lines = _aligned(self.rows()[:SHOWN_ROWS])
