@@ -16,8 +16,9 @@ from exports.check import Check, MismatchError
 from exports.estimator import decision_graph, refining_graphs
 from exports.graphs import shapes
 from exports.half import to_half
+from exports.stages import weak_stages
 from exports.tensorrt import check_parses, trtexec_commands
-from exports.weak import find_detector, weak_graph, why_not_a_graph
+from exports.weak import find_detector, why_not_a_graph
 from oric_lightning import runtime
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.detectors.base import Detector
@@ -54,8 +55,10 @@ def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
         notes.append(f"The bundle holds the estimator alone: {reason}. Feed it through `Device` in Python.")
     else:
         assert isinstance(detector, YoloDetector)
-        graphs = {"weak": weak_graph(detector, list(checkpoint.scorer.network.spec.maps)), **graphs}
-        weak |= _yolo_entry(detector)
+        cut = checkpoint.config.get("cut")
+        chain, stages = weak_stages(detector, checkpoint.scorer, cut["taps"] if cut else ())
+        graphs = {**chain, **graphs}
+        weak |= _yolo_entry(detector) | {"stages": stages} | ({"cut": cut} if cut else {})
     check = Check(checkpoint, samples, detector)
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -147,7 +150,6 @@ def _weak_entry(checkpoint: Checkpoint, detector: Detector | None) -> dict[str, 
 
 def _yolo_entry(detector: YoloDetector) -> dict[str, Any]:
     return {
-        "stages": [{"graph": "weak", "exit": None}],
         **{name: getattr(detector, name) for name in ("imgsz", "conf", "iou", "max_det")},
         "preprocessing": {
             "resize": "linear",

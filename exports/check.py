@@ -11,6 +11,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.version_converter import convert_version
 
+from exports.stages import exit_scores
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
@@ -66,11 +67,13 @@ class Check:
             weak.images, weak.classes, [*_split(samples.strong), Detections.empty()]
         )
         self._expected = expected = offline(checkpoint, weak, self._strong, maps)
+        self._exits = exit_scores(checkpoint.scorer, maps)
         self._spread = max(checkpoint.calibration.scores.std(), 0.05 * np.abs(expected.scores).max(), 1e-6)
 
     def __call__(self, folder: Path, precision: str) -> str:
         """Raises MismatchError, or says what was compared."""
-        device, exact = Device(Bundle(folder, precision, "cpu")), precision == "float32"
+        # With nothing to offload, no frame leaves at an exit.
+        device, exact = Device(Bundle(folder, precision, "cpu"), budget=0.0), precision == "float32"
         weak, expected = _split(self._weak), self._expected
 
         def close(scores: Sequence[float]) -> np.ndarray:
@@ -92,6 +95,10 @@ class Check:
             decisions = list(map(device.decide, self._images))
             scores[:-1] = [decision.score for decision in decisions]
             _require(close(scores), f"{precision} scores from raw images", RARE if exact else 0.5)
+            for name, expected_exits in self._exits.items():
+                exits = [dict(device.weak.start(image).exits())[name] for image in self._images]
+                agree = np.abs(exits - expected_exits[:-1]) <= TOLERANCES[precision] * self._spread
+                _require(agree, f"{precision} scores of {name}", RARE)
             if exact:
                 found = [decision.weak for decision in decisions if isinstance(decision.weak, Detections)]
                 _require(_same([*found, weak[-1]], self._weak), "weak boxes", RARE)

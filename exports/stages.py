@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
 from exports.graphs import trace
+from exports.weak import weak_graph
 from oric_lightning.detectors import taps as tapping
 from oric_lightning.detectors.stages import layer_of
 from oric_lightning.detectors.yolo import YoloDetector
@@ -33,8 +35,30 @@ class Stage(NamedTuple):
         return trace(name, self.owner, self.forward, self.inputs, self.outputs)
 
 
-def has_exits(scorer: Scorer) -> bool:
-    return isinstance(scorer.network, Exits) and scorer.network.early
+def weak_stages(
+    detector: YoloDetector, scorer: Scorer, sent: Sequence[str] = ()
+) -> tuple[dict[str, onnx.ModelProto], list[dict[str, str | None]]]:
+    """The graphs by name, and the manifest's list of stages. Without exits, one graph gives all the taps."""
+    network = scorer.network
+    if not (isinstance(network, Exits) and network.early):
+        taps = list(dict.fromkeys([*network.spec.maps, *sent]))
+        return {"weak": weak_graph(detector, taps)}, [{"graph": "weak", "exit": None}]
+    chain = split(detector, list(network.spec.maps), scorer)
+    stages = {f"weak-{number}": stage for number, stage in enumerate(chain, 1)}
+    graphs = {name: stage.graph(name) for name, stage in stages.items()}
+    return graphs, [{"graph": name, "exit": stage.exit} for name, stage in stages.items()]
+
+
+@torch.no_grad()
+def exit_scores(scorer: Scorer, maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What the stages' exits should give for these maps, by output name."""
+    network = scorer.network
+    if not (isinstance(network, Exits) and network.early):
+        return {}
+    return {
+        f"exit.{tap}": scorer.squash(network.exit(tap, torch.from_numpy(maps[tap]).float())).numpy()
+        for tap in network.spec.maps
+    }
 
 
 @torch.no_grad()
@@ -48,7 +72,7 @@ def split(detector: YoloDetector, taps: Sequence[str], cascade: Scorer | None = 
     names |= {layer: map_name(str(tap)) for layer, tap in reversed(ends)} | {-1: PIXELS}
     live, stages = {-1: torch.zeros(1, 3, size, size)}, []
     for last, tap in [*ends, (len(model.model) - 1, None)]:
-        exits = cascade if cascade and tap in cascade.network.spec.maps else None
+        exits = cascade if tap else None
         step = partial(_step, model, names, last, tap, exits)
         # A graph has only the inputs that it reads; the others wait on the host for a later stage.
         given = {index: tensor for index, tensor in live.items() if _reads(model, index, max(live), last)}

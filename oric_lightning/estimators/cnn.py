@@ -108,7 +108,7 @@ def object_totals(fold: TrainingFold) -> np.ndarray:
             row += np.bincount(rows[hit], _precision(boxes.class_id, boxes.score, hit)[hit], len(labels))
     by_weak, by_strong = found / len(fold.ranking.matches)
     counts = fold.class_counts
-    rarity = np.where(counts > 0, np.median(counts[counts > 0]) / counts.clip(min=1), 0)
+    rarity = np.median(counts[counts > 0] if counts.any() else 1) / counts.clip(min=1)
     weight = rarity[labels.class_id] * counted(labels, fold.ranking.metric)
     columns = ((by_strong - by_weak).clip(min=0), 1 - by_weak, by_weak, by_strong)
     return np.column_stack([np.bincount(labels.image_index, weight * c, len(fold.pair)) for c in columns])

@@ -7,11 +7,11 @@ an image leaves at the first stage whose score passes it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from oric_lightning.estimators.cnn import CNN, CNNEstimator
 from oric_lightning.estimators.network import Inputs, Network, Scorer, Spec
 from oric_lightning.estimators.neural import CHUNK, score_images
 from oric_lightning.runtime.errors import InputError
+
+_NEVER = -1e4  # the forecast of an exit that knows nothing; it fits FP16
 
 
 class Exits(Network):
@@ -78,7 +80,7 @@ class Exits(Network):
         self.weights.zero_()[misfit.argmin()] = blend
         slope, offset, misfit = _regress(head_logits, self.last(box_logits, head_logits))
         self.slope.copy_(slope)
-        self.offset.copy_(offset - NormalDist().inv_cdf(certainty) * misfit)
+        self.offset.copy_(torch.where(slope > 0, offset - NormalDist().inv_cdf(certainty) * misfit, _NEVER))
 
 
 def _regress(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -111,12 +113,9 @@ class ExitsEstimator(BoxSetEstimator):
         history = super().fit(replace(fold, observations=Observations.of(fold.observations.weak)))
         head_history = self.heads.fit(fold)
         boxes, heads = self.scorer.network, self.heads.scorer.network
-        self.network = partial(
-            cast(type[Network], Exits),
-            boxes=self._boxes.keywords,
-            heads=self.heads.network.keywords,
-            early=self.certainty is not None,
-        )
+        joined: Callable[..., Network] = Exits
+        arguments = {"boxes": self._boxes.keywords, "heads": self.heads.network.keywords}
+        self.network = partial(joined, **arguments, early=self.certainty is not None)
         self.scorer = Scorer(self.network(heads.spec), self.scorer.sigmoid).eval()
         self.exits.boxes.load_state_dict(boxes.state_dict())
         self.exits.maps.load_state_dict(heads.state_dict())

@@ -61,3 +61,6 @@ class ByteBucket:
                 self._policy = TokenBucket(*self._arguments, typical_bytes=typical)
                 self._policy.bucket = self.bucket
         return self._policy.decide(score, size)
+
+    def leave(self, exit: str, score: float, size: float | None = None) -> bool:
+        return self._policy.leave(exit, score, size)

@@ -55,6 +55,7 @@ def _parser(bundle: Path | None) -> argparse.ArgumentParser:
     add("source", metavar="SOURCE", help="an image, a folder of images, a video, or a camera's index or URL")
     add("--server", metavar="URL", help="where `oric serve` runs; without it, every frame stays local")
     add("--token-file", metavar="FILE", help="the default is the token in ORIC_TOKEN, if any")
+    add("--send-tensors", action="store_true", help="send the tensors at the cut, to `oric tail`")
     add("--deadline", type=float, default=Limits.deadline, help="seconds to wait for an answer (%(default)s)")
     add("--ratio", type=float, default=Budget.ratio, help="the share of frames to offload (%(default)s)")
     add("--ratio-file", type=_path, metavar="FILE", help="follow the ratio written here, while running")
@@ -86,6 +87,7 @@ def _run(options: argparse.Namespace) -> None:
         Budget(options.policy, options.ratio, options.depth, options.rate),
         token=read_token(options.token_file),
         limits=Limits(options.deadline),
+        send_tensors=options.send_tensors,
     )
     device.require_detector()
     if options.ratio_file:

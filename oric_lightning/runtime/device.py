@@ -21,6 +21,7 @@ from .estimator import Estimator
 from .policies import FixedRatio, Policy
 from .sources import Frame, Source, open_source
 from .stream import Job, Limits, Result, stream
+from .tensors import encode_tensors, payload_size
 from .weak import Maps, OwnDetector, Weak, WeakPass, checked
 from .wire import read_token
 
@@ -34,6 +35,7 @@ class Decision:
     weak: Detections | WeakPass  # the weak boxes in the labels' classes, or a pass that stopped at an exit
     ms: dict[str, float]  # the time of each step so far
     exit: str | None = None  # the exit that chose to offload
+    tensors: list[np.ndarray] | None = None  # at the cut, until they are sent in place of the image
 
 
 class FrameResult(NamedTuple):
@@ -49,6 +51,7 @@ class Device:
     """Use one from one thread at a time; its ratio may be set from any.
 
     `detector` stands in for the bundle's weak detector. Without a `server`, all frames stay local.
+    With `send_tensors`, a partitioned model offloads the tensors at its cut, for `oric tail`.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Device:
         detector: OwnDetector | None = None,
         token: str | None = None,
         limits: Limits | None = None,
+        send_tensors: bool = False,
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.classes = self.bundle.classes
@@ -68,6 +72,9 @@ class Device:
         self._detector, self._limits = detector, limits
         self.weak, self.estimator = Weak(self.bundle, self.bundle.threads), Estimator(self.bundle)
         self.weak_classes = self.weak.classes  # what the class ids of your own detector index
+        self._cut = self.weak.settings.get("cut") if send_tensors else None
+        if send_tensors and not (self._cut and len(self.weak.stages) == 1 and detector is None):
+            raise InputError("Only a run of `oric partition` without decision exits has tensors to send.")
 
     @property
     def ratio(self) -> float:
@@ -158,7 +165,8 @@ class Device:
     def _score(self, boxes: Detections, maps: Maps | None, ms: dict[str, float]) -> Decision:
         with _timed(ms, "decision"):
             observation = self.weak.observe(boxes, maps)
-            return Decision(False, self.estimator.score(observation), observation.boxes, ms)
+            tensors = [maps[tap] for tap in self._cut["taps"]] if self._cut and maps else None
+            return Decision(False, self.estimator.score(observation), observation.boxes, ms, tensors=tensors)
 
     def _choose(self, scored: Decision, size: int | None) -> Decision:
         with _timed(scored.ms, "decision"):
@@ -191,8 +199,15 @@ class Device:
     def _job(self, frame: Frame, decide: Callable[[int | None], Decision]) -> Job:
         if frame.error is not None:
             return Job(frame)
-        decision = decide(len(frame.payload().data) if isinstance(self.policy, ByteBucket) else None)
-        return Job(frame, partial(self.local, decision), decision.offload, note=decision)
+        size, payload = None, None
+        if isinstance(self.policy, ByteBucket):
+            size = payload_size(self._cut["shapes"]) if self._cut else len(frame.payload().data)
+        decision = decide(size)
+        if self._cut and decision.offload and decision.tensors and frame.image is not None:
+            with _timed(decision.ms, "decision"):
+                payload = encode_tensors(decision.tensors, self._cut["key"], frame.image.shape)
+        decision.tensors = None
+        return Job(frame, partial(self.local, decision), decision.offload, payload, decision)
 
     def _finish(self, result: Result) -> FrameResult:
         decision, found = result.job.note, result.detections

@@ -45,7 +45,7 @@ class _Ranks:
         self._tie_starts, self._tie_ends = (ties - reach).tolist(), (ties + reach).tolist()
         self._turn = 0.5
 
-    def __call__(self, score: float, among: list[float]) -> float:
+    def __call__(self, score: float, among: list[float], early: bool = False) -> float:
         if not math.isfinite(score):
             raise InputError(f"Expected a finite score, got {score}. Check the estimator's input.")
         low = high = score
@@ -54,7 +54,9 @@ class _Ranks:
             low, high = self._tie_starts[tie], self._tie_ends[tie]
         below, through = bisect_left(among, low), bisect_right(among, high)
         share = 0.5
-        if through - below > 1:
+        if through - below > 1 and early:
+            share = 0.0  # it gets its turn at the last stage
+        elif through - below > 1:
             share = self._turn = (self._turn + _GOLDEN) % 1
         return (below + share * (through - below) + 0.5) / (len(among) + 1)
 
@@ -77,7 +79,14 @@ class FixedRatio:
         self._ratio = ratio
 
     def decide(self, score: float, size: float | None = None) -> bool:
-        return self._rank(float(score), self._rank.ordered) > 1 - self._ratio
+        return self._spend(float(score), early=False)
+
+    def leave(self, exit: str, score: float, size: float | None = None) -> bool:
+        """Whether to offload from an exit. If so the frame is decided; if not, nothing has changed."""
+        return self._spend(float(score), early=True)
+
+    def _spend(self, score: float, early: bool) -> bool:
+        return self._rank(score, self._rank.ordered, early) > 1 - self._ratio
 
 
 class TrackingRatio(FixedRatio):
@@ -98,14 +107,15 @@ class TrackingRatio(FixedRatio):
         self._recent = deque(self._rank.ordered[pick] for pick in picks)
         self._sorted = sorted(self._recent)
 
-    def decide(self, score: float, size: float | None = None) -> bool:
-        score, ratio = float(score), self._ratio
-        rank = self._rank(score, self._sorted)
+    def _spend(self, score: float, early: bool) -> bool:
+        ratio, rank = self._ratio, self._rank(score, self._sorted, early)
         # The share to send runs from none, when `slack` frames ahead, to all, when as many behind.
         # The cube keeps a small saving from being spent on poor frames.
         used = max(-1.0, min(self._overspent / self._slack, 1.0))
         share = ratio * (1 - used) if used > 0 else ratio - (1 - ratio) * used**3
         offload = rank > 1 - share if 0 < ratio < 1 else ratio == 1
+        if early and not offload:
+            return False
         self._overspent += offload - ratio
         del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
         self._recent.append(score)
@@ -162,12 +172,20 @@ class TokenBucket:
         self._values: list[float] = values.tolist()
 
     def decide(self, score: float, size: float | None = None) -> bool:
+        return self.bucket.step(*self._bid(score, size, early=False))
+
+    def leave(self, exit: str, score: float, size: float | None = None) -> bool:
+        """As `FixedRatio.leave`."""
+        cost, wanted = self._bid(score, size, early=True)
+        return wanted and cost <= self.bucket.tokens and self.bucket.step(cost, True)
+
+    def _bid(self, score: float, size: float | None, early: bool) -> tuple[float, bool]:
         cost = size if self._in_bytes else 1.0
         if cost is None or not cost >= 0:
             raise InputError(f"A bucket of bytes needs each frame's size, got {size}.")
-        rank = self._rank(float(score), self._rank.ordered)
+        rank = self._rank(float(score), self._rank.ordered, early)
         expected = self._expected[int(rank * len(self._expected))]
-        return self.bucket.step(cost, expected > self._price(self.bucket.tokens, cost))
+        return cost, expected > self._price(self.bucket.tokens, cost)
 
     def threshold(self, tokens: float) -> float:
         """The rank that a typical frame must exceed when `tokens` are left; 1 means never."""
