@@ -17,7 +17,6 @@ from exports.bundle import export
 from exports.check import in_real_half, offline
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli.config import build, build_method, build_pair, plain
-from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.run_files import write_model
 from oric_lightning.experiment.studies.policies import FixedBehindBucket
@@ -26,7 +25,6 @@ from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
-from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.policies import FixedRatio
 from oric_lightning.runtime.weak import Observation
 
@@ -98,7 +96,8 @@ def live(config, pair, work, python):
     bundle = bundle_of(fit(config, known), known, plain(config), work / "live")
     checkpoint = load_checkpoint(bundle.parent / "model.ckpt")
     images, names = link(streamed.files, work / "images"), streamed.labels.images
-    strong = ["strong=yolo", f"strong.weights='{data('weights/yolo26n.pt')}'"]
+    # The saved strong boxes were made with rectangular input.
+    strong = ["strong=yolo", "strong.rect=true", f"strong.weights='{data('weights/yolo26n.pt')}'"]
     command = [*ORIC, "serve", "port=0", f"bundle='{bundle}'", *strong]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -128,18 +127,23 @@ def live(config, pair, work, python):
     found = Boxes.from_detections(names, checkpoint.classes, list(map(detections, lines)))
     print(f"offloaded {np.mean([line['status'] == 'offloaded' for line in lines]):.3f}")
     print(f"mAP {100 * mean_average_precision(found, streamed.labels):.2f} live")
-    detector = YoloDetector(data("weights/yolo26n.pt"))
-    rerun = [
-        detector.detect([read_image(file)]).detections[0] if sent else Detections.empty()
-        for file, sent in zip(streamed.files, offload, strict=True)
-    ]
-    for source, boxes in (
-        ("the served detector run in-process", Boxes.from_detections(names, checkpoint.classes, rerun)),
-        ("the saved strong boxes", streamed.strong),
-    ):
-        _, local, offloaded = offline(checkpoint, streamed.weak, boxes, {})
-        mean_ap = Ranking(streamed.labels, local, offloaded).mean_ap(offload[None])[0]
-        print(f"mAP {100 * mean_ap:.2f} offline, with {source}")
+    ranking = Ranking(streamed.labels, expected.local, expected.offloaded)
+    print(f"mAP {100 * ranking.mean_ap(offload[None])[0]:.2f} offline, from the saved strong boxes")
+    blank_frames(bundle, checkpoint)
+
+
+def blank_frames(bundle, checkpoint):
+    """The weak detector finds something in nearly every photo, but nothing in a flat image."""
+    images = [np.full((240, 320, 3), shade, np.uint8) for shade in range(0, 256, 16)]
+    score = checkpoint.score(Boxes.from_detections(["blank"], checkpoint.classes, [Detections.empty()]))[0]
+    expected = decisions(FixedRatio(checkpoint.calibration.scores, RATIO), [score] * len(images))
+    for precision in ("float32", "float16"):
+        got = list(map(Device(Bundle(bundle, precision, threads=1), budget=RATIO).decide, images))
+        agree = np.sum([decision.offload for decision in got] == expected)
+        print(
+            f"{precision}: {agree} of {len(images)} blank frames agree; "
+            f"largest score error {max(abs(decision.score - score) for decision in got):.0e}"
+        )
 
 
 def budgets(config, pair, work):
