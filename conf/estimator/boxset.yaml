@@ -7,7 +7,7 @@ reads: output
 _target_: oric_lightning.estimators.boxset.BoxSetEstimator
 network:
   _target_: oric_lightning.estimators.boxset.BoxSet
-  top_boxes: 32
+  top_boxes: 48
   width: 48
   embedding: 8
 share_weight: 0.015 # of the loss on each box's share of the reward

@@ -1,6 +1,7 @@
 """What each box says about itself and its neighbours.
 
 Written in torch with operators that TensorRT 8.2 parses, so that it travels inside the ONNX graph.
+On a device its cost is the number of operators, not their size.
 Every value stays finite in FP16, for boxes of zero or negative size too.
 """
 
@@ -34,18 +35,18 @@ class Overlaps(NamedTuple):
 
 
 def overlaps(boxes: Tensor, others: Tensor) -> Overlaps:
-    x1, y1, x2, y2 = (side.unsqueeze(2) for side in _sides(boxes))
-    left, top, right, bottom = (side.unsqueeze(1) for side in _sides(others))
+    x1, y1, x2, y2 = _sides(boxes)
+    left, top, right, bottom = (side.transpose(1, 2) for side in _sides(others))
     width = (torch.minimum(x2, right) - torch.maximum(x1, left)).relu()
     height = (torch.minimum(y2, bottom) - torch.maximum(y1, top)).relu()
     shared, area, other_area = width * height, (x2 - x1) * (y2 - y1), (right - left) * (bottom - top)
-    same_class = boxes[..., CLASS].unsqueeze(2) == others[..., CLASS].unsqueeze(1)
+    same_class = boxes[..., CLASS:] == others[..., CLASS:].transpose(1, 2)
     return Overlaps(
         iou=shared / (area + other_area - shared),
         inside=shared / area,
         around=shared / other_area,
         same_class=same_class.to(boxes.dtype),
-        confidence=others[..., CONFIDENCE].unsqueeze(1),
+        confidence=others[..., CONFIDENCE:CLASS].transpose(1, 2),
     )
 
 
@@ -79,7 +80,7 @@ def vote_features(boxes: Tensor, others: Tensor, near: Overlaps) -> Tensor:
         kin * near.confidence.sqrt(),
         (near.iou - kin) * near.iou * near.iou * near.confidence,
     )
-    inertia = 0.3 * boxes[..., CONFIDENCE : CONFIDENCE + 1] + 0.001
+    inertia = 0.3 * boxes[..., CONFIDENCE:CLASS] + 0.001
     sizes, pulls = side_lengths(boxes), []
     for weight in weights:
         total = weight.sum(2, keepdim=True)
@@ -94,20 +95,20 @@ def side_lengths(boxes: Tensor) -> Tensor:
 
 
 def _summarise(peaks: Sequence[Tensor], totals: Sequence[Tensor]) -> Tensor:
-    peak = torch.stack([value.amax(2) for value in peaks], dim=2)
-    total = torch.stack([value.sum(2) for value in totals], dim=2)
+    peak = torch.cat([value.amax(2, keepdim=True) for value in peaks], dim=2)
+    total = torch.cat([value.sum(2, keepdim=True) for value in totals], dim=2)
     return torch.cat((peak.sqrt(), (total + 0.05).log()), dim=2)
 
 
 def _sides(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    x1, y1, x2, y2 = (boxes[..., :4].clamp(-0.5, 1.5) * _SCALE).unbind(2)
+    x1, y1, x2, y2 = (boxes[..., :4].clamp(-0.5, 1.5) * _SCALE).split(1, dim=2)
     return x1, y1, torch.maximum(x2, x1 + _SHORTEST * _SCALE), torch.maximum(y2, y1 + _SHORTEST * _SCALE)
 
 
 def _own_features(boxes: Tensor) -> Tensor:
     low, high = boxes[..., :2].clamp(0, 1), boxes[..., 2:4].clamp(0, 1)
     size = (high - low).clamp(min=_SHORTEST)
-    confidence = boxes[..., CONFIDENCE : CONFIDENCE + 1]
+    confidence = boxes[..., CONFIDENCE:CLASS]
     bounded = confidence.clamp(0.001, 0.999)
     to_border = torch.minimum(low, 1 - high)
     columns = (
@@ -145,6 +146,6 @@ def _neighbour_features(boxes: Tensor, near: Overlaps) -> Tensor:
         kin * near.around,
         rival_iou,
         rival * near.around,
-        near.confidence.expand_as(kin),
+        near.confidence.sum(2, keepdim=True).expand(-1, count, 1),
     )
     return _summarise(peaks, totals)

@@ -34,7 +34,7 @@ class BoxSet(Network):
     rarity: Tensor
     trust: Tensor
 
-    def __init__(self, spec: Spec, top_boxes: int = 32, width: int = 48, embedding: int = 8) -> None:
+    def __init__(self, spec: Spec, top_boxes: int = 48, width: int = 48, embedding: int = 8) -> None:
         super().__init__(spec)
         self.top_boxes = top_boxes
         self.scaling = Standardise(BOX_FEATURES)
