@@ -7,6 +7,7 @@ by the wall clock, and need an idle machine.
 import argparse
 import io
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -29,21 +30,20 @@ from oric_lightning.runtime.images import read_image
 FRAMES = {320: 120, 640: 40}  # for each thread, by input size
 
 
-def time_steps(bundle, files, strong, clock):
+def time_steps(bundle, files, strong):
     """Each step in its place in the frame, so that the small graphs start with cold caches."""
     device, rows = Device(bundle), []
-    with patch("time.perf_counter", clock):
-        for index, file in enumerate(files):
-            decision = device.decide(read_image(file))
-            device.local(decision)
-            device.offloaded(decision, strong.detections(index))
-            rows.append(decision.ms)
+    for index, file in enumerate(files):
+        decision = device.decide(read_image(file))
+        device.local(decision)
+        device.offloaded(decision, strong.detections(index))
+        rows.append(decision.ms)
     ms = {step: np.median([row[step] for row in rows]) for step in rows[0]}
     for step, median in ms.items():
         print(f"  {step:26}{median:8.2f} ms {median / ms['weak']:8.2%}")
 
 
-def predictor(weights, images, bundle, batch):
+def predict_seconds(weights, images, bundle, batch):
     settings = {name: bundle.manifest["weak"][name] for name in ("imgsz", "conf", "iou", "max_det")}
     settings |= {"device": "cpu", "rect": False, "verbose": False, "batch": batch}
     model = import_ultralytics().YOLO(weights, task="detect")
@@ -51,31 +51,31 @@ def predictor(weights, images, bundle, batch):
     options.intra_op_num_threads = bundle.threads  # Ultralytics has no setting for these
     with patch("onnxruntime.InferenceSession", lambda file, *_, **__: session(file, options)):
         model.predict([read_image(next(images.iterdir()))] * batch, **settings)
-
-    def predict():
-        torch.set_num_threads(bundle.threads)  # its warm-up lowers them
-        for _ in model.predict(images, stream=True, **settings):
-            pass
-
-    return predict
+    torch.set_num_threads(bundle.threads)  # its warm-up lowers them
+    started = time.perf_counter()
+    for _ in model.predict(images, stream=True, **settings):
+        pass
+    return time.perf_counter() - started
 
 
-def time_run(bundle, images, weights, exported, clock):
-    """`predict` is warm. `oric run` also loads its bundle, and writes its lines."""
+def run_seconds(bundle, images):
+    """By its own summary, which starts once the bundle is loaded."""
     options = ["--ratio", "0", "--provider", "cpu", "--threads", str(bundle.threads), "--out", os.devnull]
-    contenders = {
-        "predict": predictor(weights, images, bundle, 1),
-        "predict, batches of 8": predictor(weights, images, bundle, 8),
-        "predict, on its own ONNX": predictor(exported, images, bundle, 1),
-        "oric run": lambda: run.main([str(bundle.folder), str(images), *options]),
+    with redirect_stderr(io.StringIO()) as summary:
+        run.main([str(bundle.folder), str(images), *options])
+    return float(re.search(r"frames in (\S+) s", summary.getvalue())[1])
+
+
+def time_run(bundle, images, weights, exported):
+    seconds = {
+        "predict": predict_seconds(weights, images, bundle, 1),
+        "predict, batches of 8": predict_seconds(weights, images, bundle, 8),
+        "predict, on its own ONNX": predict_seconds(exported, images, bundle, 1),
+        "oric run": run_seconds(bundle, images),
     }
-    speeds = {}
-    for name, contender in contenders.items():
-        with redirect_stderr(io.StringIO()):
-            started = clock()
-            contender()
-            speeds[name] = len(list(images.iterdir())) / (clock() - started)
-        print(f"  {name:26}{speeds[name]:8.1f} frames/s {speeds[name] / speeds['predict']:5.2f} x")
+    frames = len(list(images.iterdir()))
+    for name, taken in seconds.items():
+        print(f"  {name:26}{frames / taken:8.1f} frames/s {seconds['predict'] / taken:5.2f} x")
 
 
 def main():
@@ -103,8 +103,9 @@ def main():
                 )
                 clock = time.process_time if threads == 1 else time.perf_counter
                 print(f"yolov8n.pt at {size} px, {len(files)} photos, {threads} thread(s)")
-                time_steps(bundle, files[:40], streamed.strong, clock)
-                time_run(bundle, link(files, work / f"images{threads}"), weights, exported, clock)
+                with patch("time.perf_counter", clock):
+                    time_steps(bundle, files[:40], streamed.strong)
+                    time_run(bundle, link(files, work / f"images{threads}"), weights, exported)
 
 
 if __name__ == "__main__":
