@@ -4,7 +4,7 @@ defaults:
   - override estimator: exits
   - _self_
 
-input: [6, backbone] # the cascade's exits
+input: backbone # the cascade's exit, or a list of them
 study:
   taps: [pixels, 4, 6, backbone, head_small, head_medium, head_large] # each is also tried alone
   ratios: [0.2, 0.5]

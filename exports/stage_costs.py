@@ -41,9 +41,10 @@ def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarra
     inputs = {BOXES: (1, boxes.network.top_boxes, 6)}
     stages[BOXES] = Stage(boxes, lambda packed: [boxes({BOXES: packed})], inputs, [SCORE], None)
 
+    # The first image goes through twice: its first pass warms up.
     costs = {
-        name: np.array([_gflops(stages[name]) if name in stages else 0, np.median(times)])
-        for name, times in _times(detector, stages, images).items()
+        name: np.array([_gflops(stages[name]) if name in stages else 0, np.mean(times[1:])])
+        for name, times in _times(detector, stages, [images[0], *images]).items()
     }
     reached = {}
     for cut, chain in chains.items():
@@ -61,13 +62,13 @@ def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarra
 def _times(
     detector: YoloDetector, stages: Mapping[Hashable, Stage], images: Iterable[np.ndarray]
 ) -> dict[Hashable, list[float]]:
-    """All the parts take turns on each image, so that a busy machine slows them alike."""
+    """Processor time, with the parts taking turns on each image, so that other programs matter little."""
     graphs, times = {name: _compiled(stage) for name, stage in stages.items()}, defaultdict(list)
 
     def timed(name: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
-        started = time.perf_counter()
+        started = time.thread_time()
         result = function(*arguments)
-        times[name].append(1e3 * (time.perf_counter() - started))
+        times[name].append(1e3 * (time.thread_time() - started))
         return result
 
     settings = detector.imgsz, detector.conf, detector.iou, detector.max_det
