@@ -41,7 +41,7 @@ def inputs(bands: Bands, taps: Sequence[str]) -> Section:
     return Section(
         name,
         title,
-        "The MLP on the weak detector's output, and the CNN on each of its maps, with their default settings.",
+        "The default MLP on the weak detector's output, and the default CNN on each of its maps.",
         [_row(bands, MORIC) | {"method": "output"}, *(_row(bands, tap) for tap in taps)],
         {"": gain_plot([*lines, _random(bands)], "", bands.unit, bands.ends)},
         [Finding(claim, outcome, evidence)],
