@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -38,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the commands below")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="oric COMMAND --help")
     parsed = parser.parse_args(arguments)
+    # Importing torch makes a million objects. Sweeping them early, and again at exit, wastes two seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         importlib.import_module(f"oric_lightning.cli.{parsed.command}").main(parsed.arguments)
     except InputError as error:

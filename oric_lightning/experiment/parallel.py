@@ -1,4 +1,4 @@
-"""Fit the folds side by side: a tiny network gains nothing from a second thread, but a second process doubles it."""
+"""Fit the folds side by side: a tiny network gains from a second process, not from a second thread."""
 
 from __future__ import annotations
 

@@ -27,7 +27,14 @@ FORMAT_VERSION = 1
 def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     """metrics.json comes last, so a folder that has it is whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in ("metrics.json", "model.ckpt", SAMPLES, "report.html"):
+    for earlier in (
+        "metrics.json",
+        "model.ckpt",
+        SAMPLES,
+        "report.html",
+        "boxes-early.parquet",
+        "stages.csv",
+    ):
         (folder / earlier).unlink(missing_ok=True)
     labels, result = run.pair.labels, run.result
     (folder / "config.yaml").write_text(yaml.safe_dump(dict(config), sort_keys=False), "utf-8")
@@ -39,6 +46,11 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     if not run.reserved or any(model.refiner.steps for model in result.models):
         write_parquet(_without_negative_sizes(result.local), folder / "boxes-local.parquet")
         write_parquet(_without_negative_sizes(result.offloaded), folder / "boxes-offloaded.parquet")
+    if result.early:
+        *exits, last = result.early.scores.T
+        stages = {f"exit_{number}": scores for number, scores in enumerate(exits, 1)}
+        write_table(folder / "stages.csv", labels.images, **stages, last=last)
+        write_parquet(_without_negative_sizes(result.early.boxes), folder / "boxes-early.parquet")
     if result.final and isinstance(result.final.estimator, NeuralEstimator):
         write_model(result.final, run.pair, config, folder)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}
