@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oric_lightning.detectors.taps import PIXELS
 from oric_lightning.detectors.yolo_network import run_layers, tap_layers
-from oric_lightning.detectors.yolo_weights import import_ultralytics
+from oric_lightning.detectors.yolo_weights import build_model, import_ultralytics
 from oric_lightning.runtime.errors import InputError
 
 HEAD_CHANNELS = 256  # before the model's own width factor, which is a quarter for the smallest models
@@ -56,9 +56,11 @@ def with_light_head(whole: Any, cut: int, classes: tuple[str, ...], size: int, s
         "end2end": False,
         "reg_max": max(8, size // 64 + 2),  # a box's side must be able to reach across half the image
     }
-    ultralytics = import_ultralytics()
-    model = ultralytics.nn.tasks.DetectionModel(architecture, verbose=False)
-    model.names, model.args = dict(enumerate(classes)), ultralytics.utils.DEFAULT_CFG
+    try:
+        model = build_model(architecture)
+    except (TypeError, KeyError) as error:
+        raise InputError(f"The model's architecture must name only known layers: {error}") from error
+    model.names, model.args = dict(enumerate(classes)), import_ultralytics().utils.DEFAULT_CFG
     _copy_fused(whole.model[: cut + 1], model.model[: cut + 1])
     return model
 

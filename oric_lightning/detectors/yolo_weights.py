@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import json
 import os
 import re
@@ -64,9 +65,7 @@ def load_model(path: Path) -> Any:
     """The file's DetectionModel: fused, float32, in eval mode, with the head whose output needs NMS."""
     tasks = import_ultralytics().nn.tasks
     try:
-        # The public loader would exchange a file named yolov5n.pt for another model.
-        with tasks._SafeLoad.loading(path):
-            model = _read_safetensors(path) if path.suffix == ".safetensors" else _read_checkpoint(path)
+        model = _read_safetensors(path) if path.suffix == ".safetensors" else _read_checkpoint(path)
     except InputError:
         raise
     except Exception as error:  # stray bytes make an unpickler raise almost anything
@@ -94,6 +93,13 @@ def load_model(path: Path) -> Any:
     return model.float().eval().requires_grad_(False).fuse(verbose=False)
 
 
+def build_model(architecture: dict[str, Any]) -> Any:
+    """An untrained DetectionModel. Unrestricted, Ultralytics would `eval` text that came from a file."""
+    tasks = import_ultralytics().nn.tasks
+    with tasks._SafeLoad.loading(io.BytesIO()):
+        return tasks.DetectionModel(architecture, verbose=False)
+
+
 def save_safetensors(model: Any, path: Path) -> None:
     """Write an unfused DetectionModel in half precision, with its architecture and class names."""
     from safetensors.torch import save
@@ -113,7 +119,9 @@ def save_safetensors(model: Any, path: Path) -> None:
 def _read_checkpoint(path: Path) -> Any:
     import torch
 
-    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    # The public loader would exchange a file named yolov5n.pt for another model.
+    with import_ultralytics().nn.tasks._SafeLoad.loading(path):
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     return (
         checkpoint.get("ema") or checkpoint.get("model", checkpoint)
         if type(checkpoint) is dict
@@ -131,7 +139,7 @@ def _read_safetensors(path: Path) -> Any:
             f"{path}: expected format_version {FORMAT_VERSION} in the metadata, as `save_safetensors` "
             f"writes it, got {metadata.get('format_version')}."
         )
-    model = import_ultralytics().nn.tasks.DetectionModel(json.loads(metadata["architecture"]), verbose=False)
+    model = build_model(json.loads(metadata["architecture"]))
     model.load_state_dict(state)
     model.names = dict(enumerate(json.loads(metadata["classes"])))
     return model

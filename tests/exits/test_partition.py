@@ -59,6 +59,16 @@ def test_the_weak_detector_starts_with_the_whole_models_layers(name, tmp_path):
     assert weak(pixels)[0].shape == (2, 4 + 2, 4 * 4 + 2 * 2)
 
 
+def test_cutting_a_model_runs_no_code_from_its_architecture(tmp_path):
+    model = import_ultralytics().nn.tasks.DetectionModel("yolov8n.yaml", verbose=False)
+    model.yaml["activation"] = f"__import__('os').mkdir({str(tmp_path / 'ran')!r}) or nn.SiLU()"
+    torch.save({"model": model}, tmp_path / "model.pt")
+    whole = load_model(tmp_path / "model.pt")
+    with pytest.raises(InputError, match="architecture"):
+        with_light_head(whole, layer_of(whole, "backbone"), ("a",), 64, 2)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_cut_outside_the_backbone_is_refused():
     whole = demo.demo_detector("strong", "cpu").model
     for cut in (2, 15):
