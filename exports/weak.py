@@ -17,7 +17,8 @@ from oric_lightning.experiment.samples import restore_detector
 from oric_lightning.runtime.bundle import OUTPUT, PIXELS, map_name
 from oric_lightning.runtime.errors import InputError
 
-_LIBRARIES = ("ultralytics", "torchvision", "transformers")
+# Another library version, or a processor that settles precision=auto otherwise, is the same detector.
+_INCIDENTAL = ("ultralytics", "torchvision", "transformers", "precision")
 
 
 def find_detector(config: Mapping[str, Any], weights: Path | None) -> Detector | None:
@@ -37,7 +38,7 @@ def find_detector(config: Mapping[str, Any], weights: Path | None) -> Detector |
         fingerprint = detector.fingerprint()
     except InputError as error:
         raise InputError(f"The weak detector's weights were not found. {advice} ({error})") from error
-    if _without_versions(fingerprint) != _without_versions(config["weak_fingerprint"]):
+    if _essence(fingerprint) != _essence(config["weak_fingerprint"]):
         raise InputError(
             f"The weak detector's weights ({getattr(detector, 'weights', 'or settings')}) have changed since "
             f"training, so the estimator no longer fits them. {advice}"
@@ -58,11 +59,10 @@ def _relocated(settings: Mapping[str, Any], working_dir: Path, weights: Path | N
     return moved
 
 
-def _without_versions(fingerprint: object) -> object:
-    """Upgrading a library does not make it another detector."""
-    if not isinstance(fingerprint, Mapping):
-        return fingerprint
-    return {key: _without_versions(value) for key, value in fingerprint.items() if key not in _LIBRARIES}
+def _essence(fingerprint: object) -> object:
+    if isinstance(fingerprint, Mapping):
+        return {key: _essence(value) for key, value in fingerprint.items() if key not in _INCIDENTAL}
+    return list(map(_essence, fingerprint)) if isinstance(fingerprint, list) else fingerprint
 
 
 def why_not_a_graph(detector: Detector | None) -> str | None:

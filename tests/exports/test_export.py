@@ -14,10 +14,12 @@ from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import same_boxes
 from exports.graphs import trace
+from exports.weak import find_detector
 from oric_lightning import runtime
 from oric_lightning.cli.main import main
 from oric_lightning.estimators.network import Network
 from oric_lightning.estimators.neural import NeuralEstimator
+from oric_lightning.experiment.samples import describe_weak
 from oric_lightning.retrieval.network import ProjectedMap
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device
@@ -198,6 +200,17 @@ def test_moved_weights_can_be_given_and_changed_ones_are_refused(live, tmp_path,
         export(run, tmp_path / "out")
     main(["export", str(run), "--out", str(tmp_path / "out"), "--weights", str(live.weak.weights)])
     assert "from the pixels" in capsys.readouterr().out
+
+
+def test_another_library_version_or_processor_is_not_a_changed_detector(live, monkeypatch):
+    inner = live.config["weak"] | {"precision": "auto"}
+    tiled = {"_target_": "oric_lightning.detectors.tiled.TiledDetector", "detector": inner}
+    monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: True)
+    configs = [live.config | {"weak": weak} | describe_weak(weak) for weak in (inner, tiled)]
+    monkeypatch.setattr("oric_lightning.detectors.torch_detector.version", lambda library: "99")
+    assert all(find_detector(config, None) for config in configs)
+    monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: False)
+    assert all(find_detector(config, None) for config in configs)
 
 
 def test_a_run_folder_cannot_name_code_to_call(live, tmp_path):
