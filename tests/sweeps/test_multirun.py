@@ -5,8 +5,15 @@ import numpy as np
 import pytest
 import yaml
 
+from oric_lightning.boxes.pair import Pair
+from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli import train as train_command
+from oric_lightning.estimators.baselines.confidence import ConfidenceRule
+from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.checkpoint import load_checkpoint
+from oric_lightning.experiment.crossval import Protocol
+from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.sweeps.trial import run_trial
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.rewards import Reward
 from tests.builders import learnable_pair
@@ -59,6 +66,24 @@ def test_the_reserved_labels_reach_neither_a_trial_nor_the_choice(grid, tmp_path
     for name in ("leaderboard.csv", "0/scores.csv", "1/scores.csv"):
         assert (again / name).read_text() == (grid / name).read_text()
     assert figures(again / "0")["reserved"] != figures(grid / "0")["reserved"]
+
+
+def test_repeating_a_videos_frames_does_not_narrow_the_headlines_error(tmp_path):
+    pair, errors = learnable_pair(images=400), []
+    for frames in (1, 9):
+        tables = [
+            Boxes.from_detections(
+                [f"{image}_{frame}" for image in boxes.images for frame in range(frames)],
+                boxes.classes,
+                [boxes.detections(index) for index in range(len(pair)) for _ in range(frames)],
+            )
+            for boxes in (pair.labels, pair.weak, pair.strong)
+        ]
+        videos = Pair(*tables, groups=np.arange(len(pair)).repeat(frames))
+        method = Method(ConfidenceRule("doubt"), Reward(0), Refining(rescore=False, merge=False))
+        run = run_trial(videos, method, Protocol(folds=2, workers=1), {}, 0.2, tmp_path)
+        errors.append(run.reserved["area_error"])
+    assert errors[1] == pytest.approx(errors[0], rel=0.25)
 
 
 def test_trials_share_the_data_and_the_rewards(grid, saved, tmp_path, monkeypatch, capsys):
