@@ -21,7 +21,7 @@ def check(config: DictConfig) -> None:
 
     metric, strict = build(config.metric), config.data.get("strict", True)
     OmegaConf.update(config, "data.strict", False, force_add=True)  # a problem is when the picture helps most
-    pair, _ = build_pair(config)
+    pair, _ = build_pair(config, notes_to=sys.stdout)
     weak, strong = (mean_average_precision(boxes, pair.labels, metric) for boxes in (pair.weak, pair.strong))
     if strong <= weak:
         print(f"{WARNING}: The strong detector is no better than the weak one, so gain is undefined.")

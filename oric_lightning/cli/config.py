@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import hydra
 import platformdirs
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import InstantiationException
+from hydra.errors import HydraException, InstantiationException
 from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from oric_lightning.cli.overrides import GROUPS, as_hydra_reads, explain, refuse_wrong_types
 from oric_lightning.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,15 +41,33 @@ OmegaConf.register_new_resolver(
 def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], name: str = "train") -> None:
     """Call `task` with conf/NAME.yaml and the overrides; with `-m`, once for each combination."""
 
+    arguments = as_hydra_reads(arguments)
+    if unknown := [word for word in get_args_parser().parse_known_args(arguments)[1] if word.startswith("-")]:
+        raise InputError(f"{unknown[0]}: settings are written as KEY=VALUE, and --help lists them.")
+    named = [word.partition("=")[2].strip("\"'") for word in arguments if word.startswith("run_dir=")]
+    folder_is_new = not any(Path(folder).exists() for folder in named)
+
     @hydra.main(config_path="pkg://conf", config_name=name, version_base="1.3")
     def guarded(config: DictConfig) -> object:
-        with _reported_without_traceback():
+        logging.getLogger().setLevel(logging.WARNING)  # Hydra would print every library's chatter
+        try:
             refuse_missing(config)
+            refuse_wrong_types(config, HydraConfig.get().overrides.task, partial(hydra.compose, name))
+            if "run_dir" in config:
+                _refuse_others_files(run_dir())
             return task(config)
+        except BaseException:
+            if folder_is_new:
+                with suppress(OSError):
+                    run_dir().rmdir()  # only if it is still empty
+            raise
 
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here, unprinted
     program, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
         guarded()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(explain(error)) from error
     finally:
         sys.argv = program
 
@@ -54,14 +77,13 @@ def refuse_missing(config: DictConfig) -> None:
         raise InputError(f"Set {' and '.join(f'{key}=...' for key in missing)}.")
 
 
-@contextmanager
-def _reported_without_traceback() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OmegaConfBaseException) as error:
-        with suppress(OSError):
-            run_dir().rmdir()  # only if it is still empty
-        sys.exit(f"error: {error}")
+def _refuse_others_files(folder: Path) -> None:
+    """A run replaces an earlier run's files, but their names are common ones."""
+    settings = folder / "config.yaml"
+    if settings.is_file() and b"\nworking_dir: " in settings.read_bytes():
+        return
+    if taken := [name for name in ("config.yaml", "metrics.json", "model.ckpt") if (folder / name).exists()]:
+        raise InputError(f"run_dir: {folder / taken[0]} is not from a run of ours. Choose another folder.")
 
 
 def run_dir() -> Path:
@@ -86,7 +108,9 @@ def build(node: DictConfig, **arguments: Any) -> Any:
         ) from error
 
 
-def build_pair(config: DictConfig, taps: Sequence[str] = ()) -> tuple[Pair, dict[str, np.ndarray]]:
+def build_pair(
+    config: DictConfig, taps: Sequence[str] = (), notes_to: TextIO | None = None
+) -> tuple[Pair, dict[str, np.ndarray]]:
     """Read the data, run the live detectors, and print what was found."""
     from oric_lightning.experiment.sources import load_pair
 
@@ -96,7 +120,7 @@ def build_pair(config: DictConfig, taps: Sequence[str] = ()) -> tuple[Pair, dict
     _loaded.clear()
     sources = build(config.data), build(config.weak), build(config.strong)
     pair, maps = load_pair(*sources, Path(str(config.cache_dir)).expanduser(), taps, config.detector_workers)
-    print(*pair.notes, sep="\n", file=sys.stderr)
+    print(*pair.notes, sep="\n", file=notes_to or sys.stderr)
     if key:
         _loaded[key] = pair, maps
     return pair, maps
@@ -134,7 +158,5 @@ def taps_of(config: DictConfig) -> list[str]:
 
 
 def _estimators_reading(*kinds: str) -> str:
-    import conf
-
-    files = sorted((Path(conf.__file__).parent / "estimator").glob("*.yaml"))
+    files = sorted((GROUPS / "estimator").glob("*.yaml"))
     return ", ".join(file.stem for file in files if dict(OmegaConf.load(file)).get("reads") in kinds)

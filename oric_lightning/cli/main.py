@@ -38,12 +38,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the commands below")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="oric COMMAND --help")
+    parser.add_argument(
+        "arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="oric COMMAND --help"
+    )
     parsed = parser.parse_args(arguments)
-    # Importing torch makes a million objects. Sweeping them early, and again at exit, wastes two seconds.
+    # Collecting among the objects that importing torch makes, and again at exit, wastes two seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
         importlib.import_module(f"oric_lightning.cli.{parsed.command}").main(parsed.arguments)
-    except InputError as error:
+    except (InputError, OSError) as error:  # an OSError names its file, as for a full or read-only disk
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        sys.exit(130)

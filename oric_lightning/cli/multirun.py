@@ -11,11 +11,11 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
-import conf
+from oric_lightning.cli.overrides import GROUPS, as_hydra_reads
 from oric_lightning.experiment.sweeps.space import Settings, Space, read_space
 from oric_lightning.runtime.errors import InputError
 
-SHIPPED = Path(conf.__file__).parent / "sweep"
+SHIPPED = GROUPS / "sweep"
 FLAGS = ("-m", "--multirun")
 OPTIONS = ("sweep", "sweep.trials", "sweep.batch")
 # Estimators are compared by routing alone, and the winner is tested on images that no trial trained on.
@@ -62,7 +62,7 @@ class Request:
         parser = argparse.ArgumentParser("oric train", add_help=False, allow_abbrev=False)
         parser.add_argument(*FLAGS, action="store_true")
         parser.add_argument("--config-dir", "-cd")
-        parsed, words = parser.parse_known_args(arguments)
+        parsed, words = parser.parse_known_args(as_hydra_reads(arguments))
         first_flag = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
         words, flags = words[:first_flag], words[first_flag:]
 

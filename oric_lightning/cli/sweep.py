@@ -10,6 +10,7 @@ import yaml
 
 from oric_lightning.cli import train
 from oric_lightning.cli.multirun import shipped_sweeps, sweep_file
+from oric_lightning.cli.overrides import as_hydra_reads
 from oric_lightning.experiment.sweeps.space import read_sweep_file
 from oric_lightning.runtime.errors import InputError
 
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     )
     parsed, overrides = parser.parse_known_args(arguments)
     if parsed.wandb:
-        write_for_wandb(sweep_file(parsed.sweep), overrides, parsed.wandb)
+        write_for_wandb(sweep_file(parsed.sweep), as_hydra_reads(overrides), parsed.wandb)
     else:
         train.main([f"sweep={parsed.sweep}", *overrides])
 

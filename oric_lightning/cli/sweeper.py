@@ -25,6 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 from datamodules.cache import digest, locked
 from oric_lightning.cli.config import refuse_missing, run_dir, run_task
 from oric_lightning.cli.multirun import Request, quoted
+from oric_lightning.cli.overrides import explain, refuse_wrong_types
 from oric_lightning.cli.ray_cluster import ray_cluster
 from oric_lightning.experiment.sweeps.leaderboard import Leaderboard, headline
 from oric_lightning.experiment.sweeps.ledger import (
@@ -61,7 +62,7 @@ def run_sweep(task: Task, arguments: Sequence[str]) -> None:
         with initialize_config_module("conf", "train", version_base="1.3"):
             Sweeper(task, request, overrides).sweep()
     except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(str(error)) from error
+        raise InputError(explain(error)) from error
 
 
 class Sweeper:
@@ -117,6 +118,10 @@ class Sweeper:
         return self.request.batch or (1 if self.engine == "BasicLauncher" else CLUSTER_BATCH)
 
     def _add(self, settings: Settings) -> Trial:
+        if not self.ledger.trials:
+            overrides = self.plan.overrides(settings)
+            compose = partial(self.loader.load_sweep_config, self.config)
+            refuse_wrong_types(compose(overrides), overrides, compose)
         return self.ledger.add(settings, self._fingerprint(settings))
 
     def _check(self, trials: Sequence[Trial]) -> None:

@@ -141,14 +141,21 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
         f"The {role} detector's mAP is {value:.3f}: of its {len(rows):,} most confident boxes, "
         f"{on_label.mean():.0%} lie on a label and {right:.0%} also have its class."
     )
-    if not causes:
-        text += (
-            f" Check {role}.numbering, {role}.classes and data.class_map."
-            if on_label.mean() > 2 * right + 0.25
-            else " Check that they are for these images, at their original size, and the box format."
-        )
+    if not causes and on_label.mean() > 2 * right + 0.25:
+        text += f" Check {role}.numbering, {role}.classes and data.class_map."
+    elif not causes and right > 3 * _right_by_chance(boxes, labels, rows) + 0.05:
+        text += " That is far above chance, and no other reading fits better: it may just be a poor detector."
+    elif not causes:
+        text += " Check that they are for these images, at their original size, and the box format."
     # A detector for a few of many labelled classes has a low mAP too, but its best boxes are right.
     yield Finding(_level(len(boxes)) if value < NEAR_ZERO_MAP and right < 0.5 else WARNING, text)
+
+
+def _right_by_chance(boxes: Boxes, labels: Boxes, rows: np.ndarray) -> float:
+    """The share of these boxes that would be right in another, distant image."""
+    elsewhere = (boxes.image_index[rows] + len(labels.images) // 2) % len(labels.images)
+    kept, under = labels_under(labels, elsewhere, boxes.xyxy[rows], boxes.score[rows])
+    return float(np.mean(under == boxes.class_id[rows][kept]))
 
 
 def _map_if_low(boxes: Boxes, labels: Boxes) -> float | None:

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import cv2
+import numpy as np
 import pytest
 
 from oric_lightning.cli.main import main
@@ -37,8 +38,8 @@ def oric(tmp_path):
 def test_it_reports_the_join_and_both_maps_and_draws_a_picture(oric, labels, tmp_path, capsys):
     renamed = replace(PAIR.weak, classes=("lorry", *PAIR.weak.classes[1:]))
     oric("check", "data.class_map={lorry:class0}", weak=renamed, labels=labels)
-    out, err = capsys.readouterr()
-    assert "lorry -> class0" in err
+    out = capsys.readouterr().out
+    assert "lorry -> class0" in out
     assert f"weak {mean_average_precision(PAIR.weak, PAIR.labels):.4f}" in out
     assert f"strong {mean_average_precision(PAIR.strong, PAIR.labels):.4f}" in out
     picture = cv2.imread(str(tmp_path / "run" / "check.jpg")).astype(int)
@@ -51,7 +52,7 @@ def test_a_misread_fails_every_command_but_still_gets_its_picture(oric, tmp_path
         oric("reward", weak=shrunk)
     with pytest.raises(SystemExit, match="would stop at the problems"):
         oric("check", weak=shrunk)
-    assert "problem: The weak detector's mAP" in capsys.readouterr().err
+    assert "problem: The weak detector's mAP" in capsys.readouterr().out
     assert (tmp_path / "run" / "check.jpg").exists()
     oric("check", "data.strict=false", weak=shrunk)
 
@@ -59,3 +60,11 @@ def test_a_misread_fails_every_command_but_still_gets_its_picture(oric, tmp_path
 def test_swapped_detectors_are_pointed_out(oric, capsys):
     oric("check", weak=PAIR.strong, strong=PAIR.weak)
     assert "strong detector is no better" in capsys.readouterr().out
+
+
+def test_a_poor_detector_is_not_called_misread(oric, capsys):
+    rows = np.arange(len(PAIR.weak))
+    poor = replace(PAIR.weak, xyxy=np.where((rows % 7 == 0)[:, None], PAIR.weak.xyxy, PAIR.weak.xyxy / 50))
+    oric("check", weak=poor)
+    out = capsys.readouterr().out
+    assert "may just be a poor detector" in out and "box format" not in out
