@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import shutil
-import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-from tqdm import tqdm
 
+from oric_lightning.detectors.fetching import fetch
 from oric_lightning.runtime.errors import InputError
 
 
@@ -32,18 +30,8 @@ def download(url: str, offline: bool = False) -> Path:
     with FileLock(f"{path}.lock"):
         if not path.is_file():
             try:
-                _fetch(url, path)
+                fetch(url, partial := Path(f"{path}.partial"))
+                partial.replace(path)
             except (OSError, HTTPException) as error:
                 raise InputError(f"Could not download {path.name} ({error}). {advice}") from error
     return path
-
-
-def _fetch(url: str, path: Path) -> None:
-    partial = Path(f"{path}.partial")
-    with urllib.request.urlopen(url, timeout=30) as response, partial.open("wb") as file:
-        size = int(response.headers.get("Content-Length", 0))
-        with tqdm.wrapattr(response, "read", total=size, desc=path.name) as source:
-            shutil.copyfileobj(source, file)
-        if file.tell() < size:
-            raise OSError(f"it ended after {file.tell()} of {size} bytes")
-    partial.replace(path)
