@@ -3,22 +3,21 @@
 The method's settings were chosen on the rooms with seeds 1000 to 1009; these are other rooms.
 """
 
-import os
 import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 
 import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks import real_data
 from oric_lightning.depth.folder import read_folder
 from oric_lightning.depth.geometry import Box3D
 from oric_lightning.depth.replay import Replay
 from oric_lightning.depth.scene import Scene, blur_outside
-from oric_lightning.depth.sources import FileSource, LocalSource, encode
-from oric_lightning.runtime.images import decode_image
+from oric_lightning.depth.sources import FileSource, LocalSource
+from oric_lightning.runtime.images import decode_image, encode_jpeg
 from tests.depth.rendered import PATTERNS, record
 
 ROOMS = 20
@@ -100,7 +99,7 @@ class Offloaded(LocalSource):
         self.blur = blur
 
     def find(self, files, image, regions):
-        data = encode(blur_outside(image, regions) if self.blur else image)
+        data = encode_jpeg(blur_outside(image, regions) if self.blur else image)
         return super().find(files, decode_image(data), regions)[0], len(data)
 
 
@@ -137,4 +136,4 @@ if __name__ == "__main__":
         if "real" not in sys.argv[1:]:
             rendered()
         if "rendered" not in sys.argv[1:]:
-            real(Path(os.environ["ORIC_DATA"]))
+            real(real_data.root())

@@ -24,9 +24,9 @@ from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image
+from oric_lightning.runtime.packing import to_float16
 
 CHUNK = 64  # images; an interruption loses at most this many a worker
-FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 Files = list[tuple[str, Path]]  # each image's stamp and path
 
@@ -121,7 +121,7 @@ class _Chunks:
                     output = detector.detect(list(images.values()), self.taps)
                     stamps += list(images)
                     detections += output.detections
-                    maps.append([_to_float16(output.maps[tap]) for tap in self.taps])
+                    maps.append([to_float16(output.maps[tap]) for tap in self.taps])
                 advance(len(batch))
         if stamps:
             self._save(
@@ -145,7 +145,7 @@ class _Chunks:
                 classes, offsets = chunk["classes"], chunk["offsets"]
             found |= {position: columns.take(slice(*offsets[row : row + 2])) for row, position in pairs}
         image_index = np.repeat(list(found), [len(detections.score) for detections in found.values()])
-        return {"classes": classes, "image_index": image_index, **_columns(list(found.values()))}
+        return {"classes": classes, "image_index": image_index, **Detections.joined(found.values())._asdict()}
 
     def gather_maps(self, rows: Rows, tap: str, entry: Path) -> None:
         gathered = None
@@ -181,7 +181,7 @@ class _Chunks:
         arrays = {"stamps": np.array(stamps), "classes": np.array(classes), "offsets": offsets}
         draft = self.folder / f"{os.getpid()}.draft"
         with draft.open("wb") as file:
-            np.savez(file, *maps, allow_pickle=False, **arrays, **_columns(detections))
+            np.savez(file, *maps, allow_pickle=False, **arrays, **Detections.joined(detections)._asdict())
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.folder / f"{cache.digest(stamps)}.npz")
@@ -225,14 +225,6 @@ def _read(file: tuple[str, Path]) -> tuple[str, np.ndarray | str]:
         return stamp, read_image(path)
     except InputError as error:
         return stamp, str(error)
-
-
-def _columns(detections: Sequence[Detections]) -> dict[str, np.ndarray]:
-    return dict(zip(Detections._fields, map(np.concatenate, zip(*detections, strict=True)), strict=True))
-
-
-def _to_float16(maps: np.ndarray) -> np.ndarray:
-    return maps.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
 
 
 def _check_room(folder: Path, size: int) -> None:

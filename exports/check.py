@@ -23,6 +23,7 @@ from oric_lightning.runtime.bundle import SCORE, Bundle
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.packing import to_float16
 from oric_lightning.runtime.weak import Observation
 
 # A score's error is measured against the spread of the calibration scores.
@@ -125,9 +126,8 @@ def _inputs(
         own, maps = detector.detect(samples.images, list(taps))
         class_map = checkpoint.config.get("data", {}).get("class_map")
         to_labels = map_classes(detector.classes, checkpoint.classes, class_map)
-        found = [boxes._replace(class_id=to_labels[boxes.class_id]) for boxes in own]
-        found = [boxes.take(boxes.class_id >= 0) for boxes in found]
-        maps = {tap: np.concatenate((v, v[:1])).astype(np.float16) for tap, v in maps.items()}
+        found = [boxes.mapped(to_labels) for boxes in own]
+        maps = {tap: to_float16(np.concatenate((v, v[:1]))) for tap, v in maps.items()}
     names = [str(index) for index in range(len(found) + 1)]
     return Boxes.from_detections(names, checkpoint.classes, [*found, Detections.empty()]), maps
 

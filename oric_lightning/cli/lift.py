@@ -15,9 +15,10 @@ from oric_lightning.boxes.folders import existing
 from oric_lightning.depth.folder import Folder, read_folder
 from oric_lightning.depth.replay import Replay, Step
 from oric_lightning.depth.scene import REFRESH, Scene
-from oric_lightning.depth.sources import FileSource, LocalSource, ServerSource, Source, encode
+from oric_lightning.depth.sources import FileSource, LocalSource, ServerSource, Source
 from oric_lightning.runtime.client import ServerError
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import encode_jpeg
 from oric_lightning.runtime.wire import read_token
 
 FORMAT = 1
@@ -114,7 +115,7 @@ def _write(replay: Replay, out: Path) -> None:
             ):
                 record = {"frame": step.files.name, "detected": step.detected, "bytes": step.sent}
                 print(json.dumps(record | {"objects": list(map(replay.describe, step.in_view))}), file=lines)
-                (out / "overlays" / f"{step.files.name}.jpg").write_bytes(encode(replay.overlay(step)))
+                (out / "overlays" / f"{step.files.name}.jpg").write_bytes(encode_jpeg(replay.overlay(step)))
                 detected, sent = detected + step.detected, sent + step.sent
                 if isinstance(replay.source, FileSource):
                     _print_ious(replay, step)

@@ -15,6 +15,7 @@ from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.depth.geometry import WHOLE_IMAGE, Box3D, Camera, DepthFrame
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import frame_order
 
 NO_READING = (0, 65535)
 PLAUSIBLE_DEPTH = (0.05, 60.0)  # metres, for the median reading
@@ -92,7 +93,7 @@ def read_folder(folder: Path) -> Folder:
     intrinsics = _numbers(intrinsics_file, 9).reshape(3, 3)
     _check_intrinsics(intrinsics, intrinsics_file)
     frames, untracked = [], []
-    for name in sorted((file.name[: -len(".depth.png")] for file in depths), key=_natural_order):
+    for name in sorted((file.name[: -len(".depth.png")] for file in depths), key=frame_order):
         pose = _numbers(folder / f"{name}.pose.txt", 16).reshape(4, 4)
         if np.isfinite(pose).all():
             _check_pose(pose, folder / f"{name}.pose.txt")
@@ -169,7 +170,3 @@ def _check_pose(pose: np.ndarray, file: Path) -> None:
 def _check_intrinsics(intrinsics: np.ndarray, file: Path) -> None:
     if not (np.diag(intrinsics) > 0).all() or not np.allclose(intrinsics[2], [0, 0, 1]):
         raise InputError(f"{file}: expected the intrinsics `fx 0 cx / 0 fy cy / 0 0 1`, in pixels.")
-
-
-def _natural_order(name: str) -> list[str]:
-    return [part.zfill(20) for part in re.split(r"(\d+)", name)]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Protocol
 
-import cv2
 import numpy as np
 
 from oric_lightning.depth.folder import FrameFiles
@@ -15,9 +14,9 @@ from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.client import Client
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import encode_jpeg
 from oric_lightning.runtime.wire import Payload
 
-JPEG_QUALITY = 90
 TIMEOUT = 30.0
 
 Answer = tuple[Detections, int]  # a picture's boxes, and the bytes sent to get them
@@ -54,22 +53,14 @@ class LocalSource:
         return self._detector.detect([image]).detections[0], 0
 
 
-class ServerSource(Client):
+class ServerSource:
     """Takes the server's classes as its own, and sends detail only in the regions of interest."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
-        super().__init__(url, (), token)
-        code, body = self._request("/v1/classes", None, TIMEOUT)
-        self.close()
-        try:
-            super().__init__(url, json.loads(body)["classes"], token)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{url} lists no classes (HTTP {code}). Start it with `oric serve`.") from None
+        with closing(Client(url, (), token)) as asking:
+            self.classes = asking.served_classes(TIMEOUT)
+        self._client = Client(url, self.classes, token)
 
     def find(self, files: FrameFiles, image: np.ndarray, regions: np.ndarray) -> Answer | None:
-        data = encode(blur_outside(image, regions))
-        return self.detect(Payload(data), TIMEOUT).detections, len(data)
-
-
-def encode(image: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+        data = encode_jpeg(blur_outside(image, regions))
+        return self._client.detect(Payload(data), TIMEOUT).detections, len(data)

@@ -78,5 +78,5 @@ class ResizingDetector(TorchDetector):
     def _detections(self, result: dict[str, Any], image: np.ndarray) -> Detections:
         boxes, labels, score = (result[name].cpu().numpy() for name in ("boxes", "labels", "scores"))
         xyxy = (boxes / np.tile(image.shape[1::-1], 2).astype(np.float32)).clip(0, 1)
-        found = Detections(xyxy, self._class_of_label[labels], score).take(np.argsort(-score, kind="stable"))
-        return found.take(found.class_id >= 0).take(slice(self.max_det))
+        found = Detections(xyxy, labels, score).mapped(self._class_of_label)
+        return found.ordered().take(slice(self.max_det))

@@ -65,8 +65,7 @@ class Combination:
             same &= whole.score[other] >= tiles.score[box]
             keep |= ~cut
         keep[box[same]] = False
-        found = _joined([whole, tiles.take(keep)])
-        found = found.take(np.argsort(-found.score, kind="stable"))
+        found = Detections.joined([whole, tiles.take(keep)]).ordered()
         if self.refine:
             return found.take(suppress(found.xyxy, found.class_id, DUPLICATE_IOU, self.max_det))
         return found.take(slice(self.max_det))
@@ -148,16 +147,12 @@ class TiledDetector(Detector):
 
 
 def _place(whole: Detections, tiles: Sequence[Detections], windows: np.ndarray) -> Views:
-    found = _joined(tiles)
+    found = Detections.joined(tiles)
     window = np.repeat(windows, [len(tile.score) for tile in tiles], 0)
     corners = np.array([0, 0, 1, 1])
     cut = ((np.abs(found.xyxy - corners) < EDGE) & (window != corners)).any(1)
     xyxy = found.xyxy * np.tile(window[:, 2:] - window[:, :2], 2) + np.tile(window[:, :2], 2)
     return Views(whole, found._replace(xyxy=xyxy.astype(np.float32)), cut)
-
-
-def _joined(parts: Sequence[Detections]) -> Detections:
-    return Detections(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _doubt(found: Detections, which: np.ndarray) -> Detections:

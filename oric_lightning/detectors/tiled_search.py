@@ -30,9 +30,8 @@ def search_thresholds(
     files, views = list(images.values()), []
     with tqdm(desc="Detecting", total=len(files), unit=" images") as bar:
         for start in range(0, len(files), detector.batch_size):
-            views += detector.look([read_image(file) for file in files[start : start + detector.batch_size]])[
-                0
-            ]
+            batch = [read_image(file) for file in files[start : start + detector.batch_size]]
+            views += detector.look(batch)[0]
             bar.update(len(views) - bar.n)
 
     ids, classes = list(images), detector.classes

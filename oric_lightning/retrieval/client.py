@@ -31,7 +31,7 @@ class RetrievalClient(Client):
     def _match(self, image: np.ndarray, k: int) -> Match:
         for _ in range(3):
             features = Payload(self.encoder([image]).tobytes())
-            code, body = self._request(f"/v1/match?version={self.version}&k={k}", features, self._timeout)
+            code, body = self.request(f"/v1/match?version={self.version}&k={k}", features, self._timeout)
             if code == 200:
                 return Match(**json.loads(body))
             if code != GALLERY_CHANGED:
@@ -40,7 +40,7 @@ class RetrievalClient(Client):
         raise ServerError("failed", f"HTTP {code}.")
 
     def _fetch_encoder(self) -> None:
-        code, body = self._request("/v1/projection", None, self._timeout)
+        code, body = self.request("/v1/projection", None, self._timeout)
         if code != 200:
             raise InputError(f"{self.url} has no gallery (HTTP {code}). Start it with `oric retrieve serve`.")
         arrays = unpack(body, self.url, "version")

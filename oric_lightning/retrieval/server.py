@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import orjson
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from oric_lightning.retrieval.gallery import Gallery, pack
@@ -32,7 +32,7 @@ class Published:
             raise InputError(
                 f"Expected {components} finite little-endian float16 features, got {len(body)} bytes."
             )
-        return orjson.dumps(self.gallery.search(np.frombuffer(body, FEATURE)[None], k)[0]._asdict())
+        return json.dumps(self.gallery.search(np.frombuffer(body, FEATURE)[None], k)[0]._asdict()).encode()
 
 
 class GalleryFile:

@@ -56,15 +56,19 @@ class Client:
             self._headers["Authorization"] = f"Bearer {wire.check_token(token)}"
         self._idle: deque[HTTPConnection] = deque()
 
-    def check(self, timeout: float = 2.0) -> None:
-        """Raises InputError for a wrong URL, token or class list, and ServerError if the server is away."""
-        code, body = self._request("/v1/classes", None, timeout)
+    def served_classes(self, timeout: float = 2.0) -> tuple[str, ...]:
+        """Raises InputError for a wrong URL or token, and ServerError if the server is away."""
+        code, body = self.request("/v1/classes", None, timeout)
         if code >= 500 or code in _STATUSES:
             raise _failure(code, body)
         try:
-            theirs = tuple(json.loads(body)["classes"])
+            return tuple(json.loads(body)["classes"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.url} is not an oric server (HTTP {code}). Check the URL.") from None
+
+    def check(self, timeout: float = 2.0) -> None:
+        """Raises as `served_classes` does, and InputError if they are not this client's."""
+        theirs = self.served_classes(timeout)
         for index, (served, wanted) in enumerate(zip_longest(theirs, self.classes)):
             if served != wanted:
                 raise InputError(
@@ -75,7 +79,7 @@ class Client:
     def detect(self, payload: wire.Payload, timeout: float = 2.0) -> Reply:
         """The strong detector's boxes, within `timeout` seconds in all."""
         started = time.perf_counter()
-        code, body = self._request("/v1/detect", payload, timeout)
+        code, body = self.request("/v1/detect", payload, timeout)
         round_trip_ms = 1e3 * (time.perf_counter() - started)
         if code != 200:
             raise _failure(code, body)
@@ -91,7 +95,8 @@ class Client:
             while True:
                 self._idle.pop().close()
 
-    def _request(self, path: str, payload: wire.Payload | None, timeout: float) -> tuple[int, bytes]:
+    def request(self, path: str, payload: wire.Payload | None, timeout: float) -> tuple[int, bytes]:
+        """The status and body of a GET or, with a payload, a POST."""
         deadline = time.monotonic() + timeout
         connection = None
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 import numpy as np
 
@@ -18,5 +18,18 @@ class Detections(NamedTuple):
     def empty(cls) -> Detections:
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros(0, np.float32))
 
+    @classmethod
+    def joined(cls, parts: Iterable[Detections]) -> Detections:
+        return cls(*map(np.concatenate, zip(*parts)))
+
     def take(self, rows: np.ndarray | slice) -> Detections:
         return Detections(self.xyxy[rows], self.class_id[rows], self.score[rows])
+
+    def ordered(self) -> Detections:
+        """Most confident first. Ties keep their order."""
+        return self.take(np.argsort(-self.score, kind="stable"))
+
+    def mapped(self, classes: np.ndarray) -> Detections:
+        """With `classes[class_id]` as each box's class, and without the boxes for which that is -1."""
+        class_id = classes[self.class_id]
+        return Detections(self.xyxy, class_id, self.score).take(class_id >= 0)

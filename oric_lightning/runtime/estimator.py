@@ -45,7 +45,7 @@ class Estimator:
 
     def offloaded(self, weak: Detections | None, strong: Detections) -> Detections:
         """The boxes returned for an offloaded image. One that left at an exit has no weak boxes."""
-        strong = _ordered(strong)
+        strong = strong.ordered()
         if self._merge is not None and weak is not None:
             return _refined(self._merge, {BOXES: weak, STRONG: strong}, STRONG)
         return strong if self._strong_knots is None else _calibrated(strong, self._strong_knots)
@@ -63,14 +63,10 @@ def _refined(step: _Step, boxes: dict[str, Detections], whole: str) -> Detection
     """The graph's boxes, and those of input `whole` that it had no room for."""
     packed = step.graph(_packed(step.graph, boxes))[REFINED][0]
     packed = packed[packed[:, CLASS] >= 0]
-    judged = (packed[:, :4], packed[:, CLASS].astype(np.int32), packed[:, CONFIDENCE])
+    judged = Detections(packed[:, :4], packed[:, CLASS].astype(np.int32), packed[:, CONFIDENCE])
     rest = _calibrated(boxes[whole].take(slice(step.graph.inputs[whole][1], None)), step.knots)
-    return _ordered(Detections(*map(np.concatenate, zip(judged, rest))))
+    return Detections.joined([judged, rest]).ordered()
 
 
 def _calibrated(found: Detections, knots: Knots) -> Detections:
     return found._replace(score=calibrate(found.score, knots).astype(np.float32))
-
-
-def _ordered(found: Detections) -> Detections:
-    return found.take(np.argsort(-found.score, kind="stable"))

@@ -1,7 +1,8 @@
-"""Image files and bytes -> upright BGR uint8 pixels."""
+"""Image files and bytes, to and from upright BGR uint8 pixels."""
 
 from __future__ import annotations
 
+import re
 import struct
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from .errors import InputError
 
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo; 750 MB once decoded
+JPEG_QUALITY = 90
 
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -41,6 +43,16 @@ def decode_image(data: bytes, name: str = "image") -> np.ndarray:
         )
     _check_size(name, *image.shape[:2])
     return image
+
+
+def encode_jpeg(image: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def frame_order(name: str | Path) -> tuple[str, str]:
+    """A sort key that puts frame2 before frame10."""
+    text = Path(name).as_posix()
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(32), text), text
 
 
 def _check_size(name: str, height: int, width: int) -> None:

@@ -13,6 +13,7 @@ import cv2
 from .device import FrameResult
 from .drawing import draw_boxes
 from .errors import InputError
+from .images import encode_jpeg
 
 STEPS = ("weak", "decision", "rescore", "transmission", "queue", "strong", "merge")
 VIDEO_CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
@@ -62,7 +63,7 @@ class Annotations:
         if self._codec is None:
             file = self._path / f"{result.frame.name}.jpg"
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(cv2.imencode(".jpg", canvas)[1].tobytes())
+            file.write_bytes(encode_jpeg(canvas))
             return
         if self._video is None:
             self._size = (canvas.shape[1], canvas.shape[0])

@@ -1,4 +1,4 @@
-"""Boxes as the fixed-size tensor that the graphs read. Training and the device share this code."""
+"""Boxes and maps as the graphs read them. Training and the device share this code."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import numpy as np
 
 # The columns of a packed box. Padding is all zeros, with class -1.
 CONFIDENCE, CLASS = 4, 5
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 def pack(
@@ -27,3 +28,8 @@ def top_rows(offsets: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     slots = offsets[:-1, None] + np.arange(size)
     filled = slots < offsets[1:, None]
     return slots[filled], filled
+
+
+def to_float16(maps: np.ndarray) -> np.ndarray:
+    """Maps as the cache stores them, and so as an estimator was trained on them."""
+    return np.clip(maps, -_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)

@@ -14,12 +14,10 @@ import cv2
 import numpy as np
 
 from .errors import InputError
-from .images import decode_image
+from .images import decode_image, encode_jpeg, frame_order
 from .wire import Payload
 
 log = logging.getLogger(__name__)
-
-JPEG_QUALITY = 90
 
 _SERVER_READS = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"}
 # Photos that OpenCV may not read still get a result, which says so.
@@ -41,8 +39,7 @@ class Frame:
         if self.encoded is None:
             if self.image is None:
                 raise InputError(f"Frame {self.name} has no pixels to send.")
-            _, jpeg = cv2.imencode(".jpg", self.image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
-            self.encoded = jpeg.tobytes()
+            self.encoded = encode_jpeg(self.image)
         return Payload(self.encoded)
 
     @property
@@ -84,16 +81,13 @@ def open_source(source: str | int | Path) -> Source:
 def _image_files(folder: Path) -> dict[Path, str]:
     """The images at any depth, frame2 before frame10, each named by its stem unless two share one."""
     found = (file.relative_to(folder) for file in folder.rglob("*") if file.suffix.lower() in _IMAGES)
-    files = sorted((file for file in found if not any(part[0] == "." for part in file.parts)), key=_natural)
+    files = sorted(
+        (file for file in found if not any(part[0] == "." for part in file.parts)), key=frame_order
+    )
     if not files:
         raise InputError(f"{folder}: expected a folder of images, but it holds none.")
     stems = Counter(file.stem for file in files)
     return {folder / file: file.stem if stems[file.stem] == 1 else file.as_posix() for file in files}
-
-
-def _natural(file: Path) -> tuple[str, str]:
-    text = file.as_posix()
-    return re.sub(r"\d+", lambda digits: digits.group().zfill(32), text), text
 
 
 def _read(file: Path, name: str) -> Frame:

@@ -11,12 +11,11 @@ from .detections import Detections
 from .errors import InputError
 from .letterbox import network_input
 from .nms import non_max_suppression
+from .packing import to_float16
 
 Maps = Mapping[str, np.ndarray]
 # A BGR image -> its boxes or, if the estimator reads taps, its boxes and its maps by tap.
 OwnDetector = Callable[[np.ndarray], Union[Detections, Tuple[Detections, Maps]]]
-
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 class Observation(NamedTuple):
@@ -46,8 +45,7 @@ class Weak:
 
     def observe(self, found: Detections, maps: Maps | None = None) -> Observation:
         """From a detector's boxes in its own classes, most confident first, and its maps by tap."""
-        class_id = self._to_labels[found.class_id]
-        boxes = Detections(found.xyxy, class_id, found.score).take(class_id >= 0)
+        boxes = found.mapped(self._to_labels)
         return Observation(boxes, {map_name(tap): self._as_stored(tap, maps or {}) for tap in self._taps})
 
     def _as_stored(self, tap: str, maps: Maps) -> np.ndarray:
@@ -57,8 +55,7 @@ class Weak:
             raise InputError(
                 f"The estimator reads the tap {tap!r}: expected a map of shape {shape}, got {got}."
             )
-        rounded = np.clip(maps[tap], -_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
-        return rounded.astype(np.float32).reshape(1, *shape)
+        return to_float16(maps[tap]).astype(np.float32).reshape(1, *shape)
 
 
 class WeakPass:
@@ -107,4 +104,4 @@ def checked(found: Detections, class_count: int) -> Detections:
             f"Expected whole class ids from 0 to {class_count - 1}, which index `Device.weak_classes`; "
             f"got {class_id.min():g} to {class_id.max():g}."
         )
-    return Detections(xyxy, class_id.astype(np.int32), score).take(np.argsort(-score, kind="stable"))
+    return Detections(xyxy, class_id.astype(np.int32), score).ordered()

@@ -91,10 +91,7 @@ class MappedBackend(Generic[Input]):
         return self._backend.decode(payload)
 
     def detect(self, inputs: Sequence[Input]) -> list[Detections]:
-        mapped = [
-            found._replace(class_id=self._mapping[found.class_id]) for found in self._backend.detect(inputs)
-        ]
-        return [found.take(found.class_id >= 0) for found in mapped]
+        return [found.mapped(self._mapping) for found in self._backend.detect(inputs)]
 
 
 def decode_within(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:

@@ -9,6 +9,7 @@ import asyncio
 import hmac
 import ipaddress
 import socket
+from contextlib import suppress
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -47,7 +48,7 @@ def serve(
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {name}:{port} ({error}). Choose another host or port.") from error
-    with listener:
+    with listener, suppress(KeyboardInterrupt):
         # Connections inherit this; without it each reply waits 40 ms between its header and its body.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         print(f"Serving on http://{name}:{listener.getsockname()[1]}", flush=True)

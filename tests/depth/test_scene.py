@@ -4,8 +4,8 @@ import pytest
 from oric_lightning.depth.geometry import Box3D, DepthFrame
 from oric_lightning.depth.lift import align
 from oric_lightning.depth.scene import VIEWS, Scene, blur_outside
-from oric_lightning.depth.sources import encode
 from oric_lightning.runtime.detections import Detections
+from oric_lightning.runtime.images import encode_jpeg
 from tests.depth.rendered import PATTERNS, Room, look, record, shoot
 
 WALLS = Box3D(np.array([0, 0, 1.4]), np.array([6, 6, 2.8]), 0.3)
@@ -128,4 +128,4 @@ def test_new_ground_and_known_objects_stay_sharp():
     sharp = (blurred == picture).all(2)
     assert sharp[second.owner == 0].all()
     assert sharp[:, :60].all()  # the camera turned left
-    assert len(encode(blurred)) < 0.8 * len(encode(picture))
+    assert len(encode_jpeg(blurred)) < 0.8 * len(encode_jpeg(picture))

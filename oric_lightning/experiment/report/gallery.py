@@ -12,7 +12,7 @@ from oric_lightning.experiment.run import Run
 from oric_lightning.metrics import Metric
 from oric_lightning.metrics.matching import IGNORED, counted, match
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import read_image
+from oric_lightning.runtime.images import encode_jpeg, read_image
 
 EXAMPLES = 3
 MIN_CONFIDENCE = 0.2
@@ -58,7 +58,7 @@ def _example(run: Run, index: int) -> Example:
         scale = SIDE / max(pixels.shape[:2])
         size = max(1, round(scale * pixels.shape[1])), max(1, round(scale * pixels.shape[0]))
         small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        jpeg = cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
+        jpeg = encode_jpeg(small, quality=80)
     return Example(
         image=pair.labels.images[0],
         reward=float(run.rewards[index]),
