@@ -22,6 +22,7 @@ def test_the_study_compares_every_way(tmp_path, cache):
     assert rows["backbone"]["tensor_kb"] == pytest.approx(0.5 * (28 + 32 * 264 + 64 * 72 + 64 * 24) / 1e3)
     for row in rows.values():
         assert row["system_gain"] == pytest.approx(row["gain"]) and row["ms"] > 0
+        assert row["system_at_0"] == pytest.approx(0, abs=1e-9) and 35 < row["system_random"] < 65
     assert (tmp_path / "pareto-0.5.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,8 +19,10 @@ from oric_lightning.estimators.neural import CHUNK
 from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.cascade import CascadeRanking, Early, deciding_stage
 from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_validate
+from oric_lightning.experiment.evaluation import RANDOM_DRAWS
 from oric_lightning.experiment.model import Method
 from oric_lightning.experiment.report.plots import COLOURS, add_legend, new_axes
+from oric_lightning.experiment.report.rows import aligned, shown, write_csv
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.metrics.gain import gain, offload_top
 from oric_lightning.runtime.errors import InputError
@@ -110,13 +111,19 @@ def compare(pair: Pair, metric: Metric, trained: Trained, costs: Costs, ratios: 
         costs.reached[trained.cascade] + np.vstack((heads, heads[-1] + decision)),
     )
 
+    # What the whole system owes to rescoring and merging alone: with nothing offloaded, and routed at random.
+    refined = Ranking(pair.labels, result.local, result.offloaded, metric)
+    draws = np.random.default_rng(0).random((RANDOM_DRAWS, len(pair)))[:, id_rank]
+    at_random = [refined.mean_ap(offload_top(draw, result.folds, id_rank, [0, *ratios])) for draw in draws]
+    at_zero, *random_gains = gain(np.mean(at_random, axis=0), *extremes)
+
     rows = []
     for name, (scores, stage_costs) in ways.items():
         masks = offload_top(scores.max(axis=1), result.folds, id_rank, ratios)
         early = Early(scores, result.early.boxes)
         system = CascadeRanking(pair.labels, result.local, result.offloaded, metric, early, result.folds)
         gains = [gain(boxes.mean_ap(masks), *extremes) for boxes in (ranking, system)]
-        for ratio, mask, routing, whole in zip(ratios, masks, *gains, strict=True):
+        for ratio, mask, routing, whole, random in zip(ratios, masks, *gains, random_gains, strict=True):
             stage = deciding_stage(scores, result.folds, mask)
             gflops, ms = stage_costs[stage].mean(axis=0)
             rows.append(
@@ -125,6 +132,8 @@ def compare(pair: Pair, metric: Metric, trained: Trained, costs: Costs, ratios: 
                     "ratio": ratio,
                     "gain": routing,
                     "system_gain": whole,
+                    "system_at_0": at_zero,
+                    "system_random": random,
                     "left_early": np.mean(stage < scores.shape[1] - 1),
                     "gflops": gflops,
                     "ms": ms,
@@ -139,20 +148,14 @@ def compare(pair: Pair, metric: Metric, trained: Trained, costs: Costs, ratios: 
 
 def as_text(rows: Sequence[Row]) -> str:
     digits = {"ratio": 2, "left_early": 2, "gflops": 3, "ms": 2}
-    lines = [f"{'decision':15}" + "".join(f"{name:>12}" for name in list(rows[0])[1:])]
-    for row in rows:
-        cells = ["-" if v is None else f"{v:.{digits.get(name, 1)}f}" for name, v in list(row.items())[1:]]
-        lines.append(f"{row['decision']:15}" + "".join(f"{cell:>12}" for cell in cells))
-    return "\n".join(lines)
+    cells = [[shown(cell, digits.get(name, 1)) for name, cell in row.items()] for row in rows]
+    return "\n".join(aligned(rows[0], cells))
 
 
 def write_study(rows: Sequence[Row], folder: Path) -> dict[str, Path]:
     """exits.csv, and a Pareto plot for each ratio. Returns the plots by name."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "exits.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    write_csv(folder / "exits.csv", rows)
     plots = {}
     for ratio in dict.fromkeys(row["ratio"] for row in rows):
         plots[f"pareto_{ratio}"] = path = folder / f"pareto-{ratio}.png"

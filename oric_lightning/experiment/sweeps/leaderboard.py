@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from oric_lightning.experiment.report.rows import aligned, shown, write_csv
 from oric_lightning.experiment.sweeps.ledger import Trial, read_error, read_figures
 from oric_lightning.experiment.sweeps.space import Settings
-from oric_lightning.experiment.tables import as_text
 
 RATIOS = {"gain_10": "0.1", "gain_20": "0.2", "gain_50": "0.5"}
+SYSTEM = {
+    "system_area": ("area", "system"),
+    "system_at_0": ("gain", "system", "0.0"),
+    "system_random_area": ("area", "system_random"),
+}
 SHOWN_ROWS = 30
 
 
@@ -38,7 +42,7 @@ class Entry:
         columns = {"area": self.mean("area", "routing"), "spread": stdev(areas) if len(areas) > 1 else None}
         columns |= {name: self.mean("gain", "routing", ratio) for name, ratio in RATIOS.items()}
         refined = any(any(figures["steps"]["folds"]) for figures in self.figures)
-        return columns | {"system_area": self.mean("area", "system") if refined else None}
+        return columns | {name: self.mean(*keys) if refined else None for name, keys in SYSTEM.items()}
 
 
 class Leaderboard:
@@ -71,13 +75,7 @@ class Leaderboard:
         ]
 
     def write(self, path: Path) -> None:
-        rows = self.rows()
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, names, lineterminator="\n")
-            writer.writerow({name: as_text(name) for name in names})
-            for row in rows:
-                writer.writerow({name: as_text(c) if isinstance(c, str) else c for name, c in row.items()})
+        write_csv(path, self.rows())
 
     def __str__(self) -> str:
         lines = _aligned(self.rows()[:SHOWN_ROWS])
@@ -109,10 +107,4 @@ def _aligned(rows: Sequence[dict[str, Any]]) -> list[str]:
     names = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None))
     endings = [name.rpartition(".")[2] for name in names]
     titles = [end if endings.count(end) == 1 else name for name, end in zip(names, endings, strict=True)]
-    cells = [[_shown(row.get(name)) for name in names] for row in rows]
-    widths = [max(map(len, column)) for column in zip(titles, *cells, strict=True)]
-    return ["  ".join(map(str.rjust, line, widths)) for line in (titles, *cells)] if rows else []
-
-
-def _shown(cell: Any) -> str:
-    return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+    return aligned(titles, [[shown(row.get(name)) for name in names] for row in rows]) if rows else []

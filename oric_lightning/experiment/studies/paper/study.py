@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from oric_lightning.experiment.report.bootstrap import Bands, Interval, bootstra
 from oric_lightning.experiment.report.html import write_page
 from oric_lightning.experiment.report.page import describe
 from oric_lightning.experiment.report.plots import as_svg
+from oric_lightning.experiment.report.rows import write_csv
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.experiment.studies.paper import comparisons
 from oric_lightning.experiment.studies.paper.comparisons import MORIC, RANDOM
@@ -112,15 +112,12 @@ def write_study(study: Study, config: Mapping[str, Any], folder: Path) -> None:
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:
     """An interval takes two columns, and an undefined figure is left empty."""
     flat = [dict(cell for name, value in row.items() for cell in _cells(name, value)) for row in rows]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, flat[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(flat)
+    write_csv(path, flat)
 
 
 def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, Interval):
         return _cells(name, value.value) + _cells(f"{name} margin", value.margin)
     if isinstance(value, float):
-        return [(name, f"{value:.6g}" if math.isfinite(value) else "")]
+        return [(name, float(f"{value:.6g}") if math.isfinite(value) else None)]
     return [(name, value)]
