@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,8 @@ from pathlib import Path
 import hydra
 import numpy as np
 
+from benchmarks import real_data
+from benchmarks.serving import serving
 from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import in_real_half, offline
@@ -29,22 +30,16 @@ from oric_lightning.runtime.policies import FixedRatio
 from oric_lightning.runtime.weak import Observation
 
 RATIO, SPLITS, DEPTHS = 0.2, 5, (2, 5, 20)
-ORIC = [sys.executable, "-m", "oric_lightning"]
 
 
 def data(path):
-    return Path(os.environ["ORIC_DATA"]).resolve() / path
+    return real_data.root() / path
 
 
 def compose(*overrides):
     """The default settings on photos, with yolov8n.pt at 320 px as the weak detector."""
-    photos = [
-        *("data=files", f"data.labels='{data('photos/labels')}'", f"data.images='{data('photos/images')}'"),
-        *("weak=yolo", f"weak.weights='{data('weights/yolov8n.pt')}'", "weak.imgsz=320"),
-        *("strong=saved", f"strong.path='{data('photos/strong')}'", "run_dir=unused"),
-    ]
     with hydra.initialize_config_module("conf", version_base="1.3"):
-        return hydra.compose("train", [*photos, *overrides])
+        return hydra.compose("train", [*real_data.live_photos(), "run_dir=unused", *overrides])
 
 
 def halves(pair, seed):
@@ -98,13 +93,8 @@ def live(config, pair, work, python):
     images, names = link(streamed.files, work / "images"), streamed.labels.images
     # The saved strong boxes were made with rectangular input.
     strong = ["strong=yolo", "strong.rect=true", f"strong.weights='{data('weights/yolo26n.pt')}'"]
-    command = [*ORIC, "serve", "port=0", f"bundle='{bundle}'", *strong]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(line for line in server.stdout if line.startswith("Serving on")).split()[-1]
-            lines = run(bundle, images, names, "--server", url, "--deadline", "60", python=python)
-        finally:
-            server.terminate()
+    with serving("serve", "port=0", f"bundle='{bundle}'", *strong) as url:
+        lines = run(bundle, images, names, "--server", url, "--deadline", "60", python=python)
 
     expected = offline(checkpoint, streamed.weak, streamed.strong, {})
     offload = decisions(FixedRatio(checkpoint.calibration.scores, RATIO), expected.scores)

@@ -1,13 +1,13 @@
 """The detector pass with a tap against Ultralytics' `predict` without one: same photos, shape and threads."""
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks import real_data
 from benchmarks.stopwatch import Stopwatch, print_speeds
 from datamodules.detector_pass import run_detector
 from oric_lightning.boxes.read import read_labels
@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--count", type=int, default=384, help="photos")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 16, 32], help="to try for predict")
     arguments = parser.parse_args()
-    data = Path(os.environ["ORIC_DATA"]).resolve()
+    data = real_data.root()
     weights, photos = data / "weights" / "yolov8n.pt", read_labels(data / "photos")
     files = photos.files[: arguments.count]
     labels = photos.labels.take(np.arange(len(files)))

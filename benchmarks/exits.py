@@ -2,14 +2,14 @@
 
 import argparse
 import json
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.deployment import ORIC, bundle_of, compose, data, halves, link
+from benchmarks.deployment import bundle_of, compose, data, halves, link
+from benchmarks.serving import serving
 from datamodules.observations import Observations
 from exports.bundle import export
 from oric_lightning.boxes.read import read_labels
@@ -89,26 +89,17 @@ def tail(run, work):
     rows = np.flatnonzero([image not in used for image in dataset.labels.images])[:FRAMES]
     labels, bundle = dataset.labels.take(rows), Bundle(work / "bundle", "float32", "cpu", 1)
     files = link([dataset.files[row] for row in rows], work / "images")
-    command = [*ORIC, "tail", bundle.folder, data("weights/yolov8n.pt"), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(line for line in server.stdout if line.startswith("Serving on")).split()[-1]
-            for name, tensors in (("image", False), ("tensors", True)):
-                device = Device(bundle, url, 1.0, limits=Limits(60, 1, 1), send_tensors=tensors)
-                results = {result.frame.name: result for result in device.run(files)}
-                found = [results[image].detections for image in labels.images]
-                mean_ap = mean_average_precision(
-                    Boxes.from_detections(labels.images, labels.classes, found), labels
-                )
-                ms = [
-                    np.median([r.decision.ms[step] for r in results.values()]) for step in ("weak", "strong")
-                ]
-                size = np.mean([result.sent_bytes for result in results.values()]) / 1e3
-                print(
-                    f"{name:8} mAP {mean_ap:.4f}, {size:.0f} kB, device {ms[0]:.1f} ms, server {ms[1]:.1f} ms"
-                )
-        finally:
-            server.terminate()
+    with serving("tail", bundle.folder, data("weights/yolov8n.pt"), "--port", "0") as url:
+        for name, tensors in (("image", False), ("tensors", True)):
+            device = Device(bundle, url, 1.0, limits=Limits(60, 1, 1), send_tensors=tensors)
+            results = {result.frame.name: result for result in device.run(files)}
+            found = [results[image].detections for image in labels.images]
+            mean_ap = mean_average_precision(
+                Boxes.from_detections(labels.images, labels.classes, found), labels
+            )
+            ms = [np.median([r.decision.ms[step] for r in results.values()]) for step in ("weak", "strong")]
+            size = np.mean([result.sent_bytes for result in results.values()]) / 1e3
+            print(f"{name:8} mAP {mean_ap:.4f}, {size:.0f} kB, device {ms[0]:.1f} ms, server {ms[1]:.1f} ms")
 
 
 def main():

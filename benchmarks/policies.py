@@ -3,13 +3,13 @@
 The score is a plain rule, the summed c x (1 - c) of the weak boxes' confidences, so nothing is trained.
 """
 
-import os
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import real_data
 from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
 from oric_lightning.experiment.studies.policies import FixedBehindBucket
 from oric_lightning.metrics import Ranking
@@ -30,7 +30,7 @@ def seconds(function, *arguments):
 
 
 def main():
-    photos = Path(os.environ["ORIC_DATA"]) / "photos"
+    photos = real_data.root() / "photos"
     with tempfile.TemporaryDirectory() as cache:
         weak, strong = SavedOutputs(photos / "weak"), SavedOutputs(photos / "strong")
         pair, _ = load_pair(Files(photos / "labels"), weak, strong, Path(cache))

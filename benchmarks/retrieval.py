@@ -3,15 +3,14 @@
 Both go through the same search. The defaults were chosen on other splits (seeds from 100).
 """
 
-import os
 import timeit
-from pathlib import Path
 
 import numpy as np
 from scipy.io import loadmat
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
+from benchmarks import real_data
 from oric_lightning.retrieval.gallery import COMPONENTS, SIZE, Index
 from oric_lightning.retrieval.projection import Encoder, Projection
 
@@ -51,4 +50,4 @@ def compare(file):
 if __name__ == "__main__":
     with threadpool_limits(1):
         for name in ("ORL", "Yale", "COIL20"):
-            compare(Path(os.environ["ORIC_DATA"]) / "retrieval" / f"{name}.mat")
+            compare(real_data.root() / "retrieval" / f"{name}.mat")

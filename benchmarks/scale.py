@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import io
 import multiprocessing
-import os
 import resource
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import real_data
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.boxes.table import Boxes
@@ -144,11 +144,8 @@ def peers(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    if "ORIC_DATA" not in os.environ:
-        sys.exit("Set ORIC_DATA to the folder of real data.")
-    real_data = Path(os.environ["ORIC_DATA"])
     for topic in sys.argv[1:] or ["peers", *FORMATS]:
         if topic == "peers":
-            peers(real_data)
+            peers(real_data.root())
         else:
-            growth(real_data, topic)
+            growth(real_data.root(), topic)

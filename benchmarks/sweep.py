@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
+from benchmarks import real_data
 from oric_lightning.cli.multirun import sweep_file
 from oric_lightning.experiment.sweeps.space import read_space
 
@@ -28,9 +28,7 @@ train.main(sys.argv[1:])
 
 def run(folder, *arguments, program=("-m", "oric_lightning", "train")):
     """Seconds, and what it printed."""
-    voc = Path(os.environ["ORIC_DATA"]).resolve() / "voc07"
-    data = ["data=files", f"data.labels={voc}/labels", f"cache_dir={folder}/cache"]
-    data += [word for role in ("weak", "strong") for word in (f"{role}=saved", f"{role}.path={voc}/{role}")]
+    data = [*real_data.saved("voc07"), f"cache_dir={folder}/cache"]
     command = [sys.executable, *program, *data, *arguments, f"run_dir={tempfile.mkdtemp(dir=folder)}"]
     start = time.perf_counter()
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -1,12 +1,11 @@
 """Tiled inference against the plain model and SAHI, on 1920x1080 mosaics: same tiles and threads."""
 
 import argparse
-import os
-from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks import real_data
 from benchmarks.stopwatch import Stopwatch, print_speeds
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
@@ -32,7 +31,7 @@ def mosaic(photos, first):
         left, top, width, height = placement(photo.shape, CELL)
         pixels = objects.xyxy * ((width, height) * 2) + (x + left, y + top) * 2
         labels.append(objects._replace(xyxy=pixels / ((WIDTH, HEIGHT) * 2)))
-    return image, Detections(*map(np.concatenate, zip(*labels, strict=True)))
+    return image, Detections.joined(labels)
 
 
 def ours(detector):
@@ -73,7 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=40, help="mosaics")
     count = parser.parse_args().count
-    data = Path(os.environ["ORIC_DATA"])
+    data = real_data.root()
     weights, photos = data / "weights" / "yolov8n.pt", read_labels(data / "photos")
     images, objects = zip(*(mosaic(photos, index * COLUMNS * ROWS) for index in range(count)), strict=True)
     labels = Boxes.from_detections(list(map(str, range(count))), photos.labels.classes, objects)
