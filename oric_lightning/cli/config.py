@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -42,8 +43,9 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
     """Call `task` with conf/NAME.yaml and the overrides; with `-m`, once for each combination."""
 
     arguments = as_hydra_reads(arguments)
-    if unknown := [word for word in get_args_parser().parse_known_args(arguments)[1] if word.startswith("-")]:
-        raise InputError(f"{unknown[0]}: settings are written as KEY=VALUE, and --help lists them.")
+    parsed, unknown = get_args_parser().parse_known_args(arguments)
+    if stray := [word for word in (*unknown, *parsed.overrides) if not re.match(r"~|[^-].*=", word)]:
+        raise InputError(f"{stray[0]}: settings are written as KEY=VALUE, and --help lists them.")
     named = [word.partition("=")[2].strip("\"'") for word in arguments if word.startswith("run_dir=")]
     folder_is_new = not any(Path(folder).exists() for folder in named)
 
@@ -56,10 +58,12 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
             if "run_dir" in config:
                 _refuse_others_files(run_dir())
             return task(config)
-        except BaseException:
+        except BaseException as error:
             if folder_is_new:
                 with suppress(OSError):
                     run_dir().rmdir()  # only if it is still empty
+            if isinstance(error, InputError | OmegaConfBaseException):
+                sys.exit(f"error: {error}")  # here, or Hydra would first repeat the command line
             raise
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here, unprinted
@@ -103,9 +107,7 @@ def build(node: DictConfig, **arguments: Any) -> Any:
     try:
         return hydra.utils.instantiate(node, _convert_="all", **arguments)
     except InstantiationException as error:
-        raise InputError(
-            str(error.__cause__ if isinstance(error.__cause__, InputError) else error)
-        ) from error
+        raise InputError(explain(error)) from error
 
 
 def build_pair(

@@ -11,7 +11,7 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import conf
@@ -67,6 +67,7 @@ def _refuse_wrong_type(key: str, value: object, default: object) -> None:
         bool: ("true or false", (bool,)),
         int: ("a whole number", (int,)),
         float: ("a number", (int, float)),
+        ListConfig: ("a list, such as [1,2]", (ListConfig,)),
     }
     if type(default) in kinds and value is not None:
         expected, types = kinds[type(default)]
@@ -77,15 +78,20 @@ def _refuse_wrong_type(key: str, value: object, default: object) -> None:
 
 
 def explain(error: Exception) -> str:
-    """Hydra's advice for an unknown key is to append it with `+`, after which nothing would read it."""
+    """In a user's terms. For an unknown key, Hydra would advise `+KEY`, which nothing then reads."""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, option = error.missing_cfg_file.partition("/")
         if group == "hydra" and (extra := LAUNCHER_EXTRAS.get(option.removeprefix("launcher/"))):
             return f"This launcher needs an extra: {install_command(extra)}"
         if group != "hydra":
-            advice = f" For your own, set {_OWN_FILES[group]}." if group in _OWN_FILES else ""
-            return f"{group}={option}: expected one of {', '.join(error.options)}.{advice}"
+            own = f"set {_OWN_FILES[group]}" if group in _OWN_FILES else "add --config-dir FOLDER"
+            return f"{group}={option}: expected one of {', '.join(error.options)}. For your own, {own}."
     cause = error.__cause__
+    if isinstance(cause, InputError):
+        return str(cause)
+    if target := re.match("Error locating target '(.*?)'", str(error)):
+        reason = cause and (cause.__cause__ or cause)
+        return f"Cannot import {target[1]} ({reason}). Is its folder on PYTHONPATH?"
     if isinstance(cause, OmegaConfBaseException) and (
         key := re.match("Could not override '(.*)'", str(error))
     ):

@@ -102,7 +102,7 @@ def test_maps_are_compared_in_map_when_gain_is_undefined(tmp_path):
     ("setting", "words"),
     [
         ("study.draws=1", "at least 2"),
-        ("study.inputs=backbone", "are lists"),
+        ("study.inputs=backbone", "expected a list"),
         ("study.contexts=[-1]", "numbers of images"),
         ("reward=ori", "above 0"),
     ],

@@ -75,13 +75,17 @@ def test_reward_writes_the_rewards_without_torch(saved, tmp_path):
         (["protocol.fold=3"], r"Did you mean protocol\.folds"),
         (["strong.weights=a.pt"], "It comes with .*strong=yolo"),
         (["ratio=0.2"], "oric run --ratio"),
+        (["data.yaml"], "data.yaml: settings are written as KEY=VALUE"),
+        (["estimator=mlp", "estimator.network.widths=64"], "widths: expected a list"),
+        (["estimator.network._target_=absent.Net"], "No module named 'absent'.*PYTHONPATH"),
         (["--epochs", "3"], "--epochs: settings are written as KEY=VALUE"),
     ],
 )
-def test_a_mistake_gets_a_message_and_leaves_no_folder(saved, overrides, message, tmp_path):
+def test_a_mistake_gets_a_message_and_leaves_no_folder(saved, overrides, message, tmp_path, capsys):
     keep = [word for word in saved if not (word.startswith("weak") and "weak=yolo" in overrides)]
     with pytest.raises(SystemExit, match=message):
         train(tmp_path / "run", *keep, *overrides)
+    assert "Error executing job" not in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
 
