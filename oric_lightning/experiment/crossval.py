@@ -14,7 +14,7 @@ from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.exits import ExitsEstimator
-from oric_lightning.estimators.refining.refiner import Outputs
+from oric_lightning.estimators.refining.refiner import Prepared
 from oric_lightning.experiment.cascade import Early
 from oric_lightning.experiment.folds import assign_folds
 from oric_lightning.experiment.model import Method, Model
@@ -85,7 +85,7 @@ def cross_validate(
 def _fit_and_test(
     pair: Pair,
     observations: Observations,
-    outputs: Outputs,
+    outputs: Prepared,
     method: Method,
     seed: int,
     test: np.ndarray,

@@ -37,12 +37,13 @@ def hold_out(pair: Pair, share: float, seed: int) -> tuple[np.ndarray, np.ndarra
     wanted = max(2, round(share * len(pair)))
     group = _shuffled_groups(pair, seed)
     sizes = np.bincount(group)
-    # A group that would take over half of the images is split like a video: its last frames are held out.
+    # Groups that are too large go last. If one must be split, its last frames are held out.
     order = np.lexsort((-pair.labels.id_rank, group, sizes[group] > len(pair) / 2 - wanted))
     last = group[order[wanted - 1]]
-    count = np.flatnonzero(group[order] == last)[-1] + 1
+    of_last = np.flatnonzero(group[order] == last)
+    start, count = of_last[0], of_last[-1] + 1
     if count > len(pair) / 2:
-        count = wanted
+        count = start if start >= max(2, wanted / 2) else wanted
     return order[count:], order[:count]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.base import Estimator, History, TrainingFold
-from oric_lightning.estimators.refining.refiner import Outputs, Refiner, Refining
+from oric_lightning.estimators.refining.refiner import Prepared, Refiner, Refining
 from oric_lightning.experiment.folds import hold_out
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.rewards import Reward
@@ -51,7 +51,7 @@ class Method:
             pair, observations, ranking, self.reward(ranking, seed), *hold_out(pair, holdout, seed), seed
         )
 
-    def fit(self, fold: TrainingFold, outputs: Outputs) -> Model:
+    def fit(self, fold: TrainingFold, outputs: Prepared) -> Model:
         estimator = deepcopy(self.estimator)
         history = estimator.fit(fold)
         held_out = fold.observations.take(fold.holdout)

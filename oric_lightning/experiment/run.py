@@ -40,7 +40,7 @@ class Run:
         others = len(self.pair) - np.bincount(self.result.folds).max() - 1
         if others < self.method.reward.context:
             notes.append(
-                f"A fold's context holds {others} images, not {self.method.reward.context}: there are no more."
+                f"A fold's context holds {others} images, not {self.method.reward.context}: all that it has."
             )
         for step, name in (("rescore", "Rescoring"), ("merge", "Merging")):
             if not getattr(self.method.refining, step):

@@ -22,19 +22,15 @@ from oric_lightning.experiment.samples import SAMPLES, describe_weak, write_samp
 from oric_lightning.experiment.tables import write_table
 
 FORMAT_VERSION = 1
+# Not every run writes these, so an earlier run's must not stay in the folder.
+_MAY_GO_STALE = ["metrics.json", "model.ckpt", SAMPLES, "report.html", "stages.csv"]
+_MAY_GO_STALE += ["boxes-local.parquet", "boxes-offloaded.parquet", "boxes-early.parquet"]
 
 
 def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
     """metrics.json comes last, so a folder that has it is whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in (
-        "metrics.json",
-        "model.ckpt",
-        SAMPLES,
-        "report.html",
-        "boxes-early.parquet",
-        "stages.csv",
-    ):
+    for earlier in _MAY_GO_STALE:
         (folder / earlier).unlink(missing_ok=True)
     labels, result = run.pair.labels, run.result
     (folder / "config.yaml").write_text(yaml.safe_dump(dict(config), sort_keys=False), "utf-8")

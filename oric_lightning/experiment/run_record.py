@@ -14,7 +14,7 @@ from oric_lightning.experiment.tracking import Chart, Photo, Record
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top
 from oric_lightning.runtime.errors import InputError
 
-PERCENTS = (5, 10, 20, 30, 50)
+PERCENTS = (0, 5, 10, 20, 30, 50)
 PHOTO_HEIGHT = 480
 
 
@@ -27,7 +27,7 @@ def record_run(run: Run, folder: Path) -> Record:
 
     gains = {name: evaluation.curves[name].gain for name in ("routing", "random", "oracle")}
     if any(model.refiner.steps for model in run.result.models):
-        gains["system"] = evaluation.curves["system"].gain
+        gains |= {name: evaluation.curves[name].gain for name in ("system", "system_random")}
     if evaluation.strong > evaluation.weak:
         for name, curve in gains.items():
             prefix = "gain" if name == "routing" else f"gain_{name}"

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from oric_lightning.boxes.classes import class_names
+from oric_lightning.boxes.layout import names_in
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector
@@ -71,6 +72,8 @@ def describe_weak(settings: Mapping[str, Any]) -> dict[str, Any]:
     if detector := restore_detector(settings):
         return {"weak_fingerprint": detector.fingerprint()}
     names = settings.get("classes")
+    if not names and "path" in settings:
+        names = names_in(Path(str(settings["path"])).expanduser())
     return {"weak_classes": list(class_names(names, "weak.classes"))} if names else {}
 
 

@@ -92,3 +92,10 @@ def test_too_few_images_or_groups_are_refused():
         assign_folds(learnable_pair(images=12), 5, seed=0)
     with pytest.raises(InputError, match="at least 5 groups, got 3"):
         assign_folds(replace(learnable_pair(), groups=np.arange(300) % 3), 5, seed=0)
+
+
+def test_a_large_share_of_a_few_videos_splits_none():
+    pair = replace(learnable_pair(images=100), groups=np.repeat(np.arange(6), [19, 15, 17, 16, 21, 12]))
+    for seed in range(20):
+        fit, holdout = hold_out(pair, 0.4, seed)
+        assert not set(pair.groups[fit]) & set(pair.groups[holdout])

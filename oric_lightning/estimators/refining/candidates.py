@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from oric_lightning.runtime.packing import CLASS, top_rows
 
 # Decides which of two boxes on one object is trained as the duplicate: nearly always the weak one.
 _WEAK_PRIORITY = 0.3
+_PIECE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,12 @@ class Candidates:
 
     def features_of(self, rows: np.ndarray) -> Tensor:
         return self.features.index_select(0, torch.from_numpy(self.feature_rows[rows]))
+
+    def judged(self, every: int = 1) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """The rows that have features, with those features, in pieces that fit the processor's cache."""
+        rows = np.flatnonzero(self.feature_rows >= 0)[::every]
+        for start in range(0, len(rows), _PIECE):
+            yield rows[start : start + _PIECE], self.features_of(rows[start : start + _PIECE])
 
     def take(self, images: np.ndarray) -> Candidates:
         return Candidates(

@@ -24,6 +24,7 @@ from oric_lightning.runtime.calibration import calibrate
 
 _NEAR_MISS_IOU = 0.3
 _FEWEST_BOXES_TO_MOVE = 500
+_BOXES_FOR_FULL_RATE = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,8 @@ class Rescorer:
     @torch.no_grad()
     def __call__(self, candidates: Candidates) -> Boxes:
         score = calibrate(candidates.boxes.score, self.knots)
-        judged = candidates.feature_rows >= 0
-        score[judged] = self.judge.logit(candidates.features_of(judged)).sigmoid().numpy()
+        for rows, features in candidates.judged():
+            score[rows] = self.judge.logit(features).sigmoid().numpy()
         return with_scores(_moved(self.judge, candidates), score)
 
 
@@ -64,7 +65,7 @@ def fit_rescorer(
     torch.manual_seed(seed)
     judge = Judge(candidates.features.shape[1], width)
     confidence, judged = candidates.boxes.score, candidates.feature_rows >= 0
-    judge.scaling.fit([candidates.features_of(np.flatnonzero(judged)[::4])])
+    judge.scaling.fit(features for _, features in candidates.judged(every=4))
     if move:
         _fit_shift(judge, candidates, labels, schedule, seed)
     right, counts = rightness(_moved(judge, candidates), labels, metric)
@@ -104,13 +105,14 @@ def _fit_shift(judge: Judge, candidates: Candidates, labels: Boxes, schedule: Sc
     def loss(batch: Inputs) -> Tensor:
         return smooth_l1_loss(judge.shift(batch["features"]), batch["shift"], beta=0.1)
 
-    _fit_head(judge.shift, loss, tensors, schedule, seed)
+    _fit_head(judge.shift, loss, tensors, replace(schedule, epochs=-(-schedule.epochs // 2)), seed)
 
 
 @torch.no_grad()
 def _moved(judge: Judge, candidates: Candidates) -> Boxes:
-    xyxy, judged = candidates.boxes.xyxy.copy(), candidates.feature_rows >= 0
-    xyxy[judged] = judge.move(torch.from_numpy(xyxy[judged]), candidates.features_of(judged)).numpy()
+    xyxy = candidates.boxes.xyxy.copy()
+    for rows, features in candidates.judged():
+        xyxy[rows] = judge.move(torch.from_numpy(xyxy[rows]), features).numpy()
     return replace(candidates.boxes, xyxy=xyxy)
 
 
@@ -122,10 +124,11 @@ def _fit_head(
     seed: int,
 ) -> None:
     rows = np.arange(len(tensors["features"]))
-    # Few boxes get small batches, and so enough steps.
+    # Few boxes get small batches, and so enough steps, but gentle ones: they would learn the noise.
     batch_size = int(np.clip(len(rows) // 20, 2, schedule.batch_size))
+    rate = schedule.learning_rate * min(1, len(rows) / _BOXES_FOR_FULL_RATE) ** 0.5
     data = WeakOutputDataModule(tensors, rows, rows[:0], batch_size, seed)
-    train(_HeadModule(head, loss, schedule), data, {"limit_val_batches": 0})
+    train(_HeadModule(head, loss, replace(schedule, learning_rate=rate)), data, {"limit_val_batches": 0})
 
 
 class _HeadModule(ScheduledModule):

@@ -28,7 +28,7 @@ _CHECKED_RATIOS = (0.1, 0.2, 0.5)
 _RESAMPLES = 30
 
 
-class Outputs(NamedTuple):
+class Prepared(NamedTuple):
     """Both detectors' boxes, ready for a refiner. The candidates are None for a step that is switched off."""
 
     weak: Boxes
@@ -36,9 +36,9 @@ class Outputs(NamedTuple):
     local: Candidates | None
     merged: Candidates | None
 
-    def take(self, images: np.ndarray) -> Outputs:
+    def take(self, images: np.ndarray) -> Prepared:
         local, merged = (part and part.take(images) for part in (self.local, self.merged))
-        return Outputs(self.weak.take(images), self.strong.take(images), local, merged)
+        return Prepared(self.weak.take(images), self.strong.take(images), local, merged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,11 @@ class Refiner:
     def steps(self) -> list[str]:
         return [name for name, step in (("rescore", self.rescorer), ("merge", self.merger)) if step]
 
-    def local(self, outputs: Outputs) -> Boxes:
+    def local(self, outputs: Prepared) -> Boxes:
         """The boxes returned for a kept image."""
         return self.rescorer(outputs.local) if self.rescorer and outputs.local else outputs.weak
 
-    def offloaded(self, outputs: Outputs) -> Boxes:
+    def offloaded(self, outputs: Prepared) -> Boxes:
         """The boxes returned for an offloaded image."""
         return (
             self.merger(outputs.merged) if self.merger and outputs.merged else self.unmerged(outputs.strong)
@@ -86,20 +86,22 @@ class Refining:
         if self.schedule.keep != "last":
             raise InputError("refine.schedule.keep: rescoring and merging always keep their last epoch.")
 
-    def prepare(self, pair: Pair) -> Outputs:
+    def prepare(self, pair: Pair) -> Prepared:
         """Each image's part depends on its own boxes alone, so all the folds share this."""
         if not (self.rescore or self.merge):
-            return Outputs(pair.weak, pair.strong, None, None)
+            return Prepared(pair.weak, pair.strong, None, None)
         local, merged = describe(pair.weak, pair.strong, self.top_boxes, self.merge)
-        return Outputs(pair.weak, pair.strong, local if self.rescore else None, merged)
+        return Prepared(pair.weak, pair.strong, local if self.rescore else None, merged)
 
-    def fit(self, fold: TrainingFold, outputs: Outputs, holdout_scores: np.ndarray) -> Refiner:
+    def fit(self, fold: TrainingFold, outputs: Prepared, holdout_scores: np.ndarray) -> Refiner:
         """`outputs` covers the fold's images."""
         if not (self.rescore or self.merge):
             return Refiner(self.top_boxes)
         metric, labels, fit = fold.ranking.metric, fold.pair.labels.take(fold.fit), outputs.take(fold.fit)
         rescorer, merger = (
-            part and fit_rescorer(part, labels, metric, self.move, self.width, self.schedule, fold.seed)
+            fit_rescorer(part, labels, metric, self.move, self.width, self.schedule, fold.seed)
+            if part
+            else None
             for part in (fit.local, fit.merged)
         )
         right, counts = rightness(fit.strong, labels, metric)
@@ -112,7 +114,7 @@ class Refining:
         return _choose([*options, Refiner(self.top_boxes)], fold, outputs.take(fold.holdout), holdout_scores)
 
 
-def _choose(options: list[Refiner], fold: TrainingFold, outputs: Outputs, scores: np.ndarray) -> Refiner:
+def _choose(options: list[Refiner], fold: TrainingFold, outputs: Prepared, scores: np.ndarray) -> Refiner:
     """The first option, unless a simpler one is as good on the held-out images beyond their noise."""
     labels = fold.pair.labels.take(fold.holdout)
     offload = offload_top(scores, np.zeros(len(scores), int), labels.id_rank, _CHECKED_RATIOS)
