@@ -141,14 +141,18 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
         f"The {role} detector's mAP is {value:.3f}: of its {len(rows):,} most confident boxes, "
         f"{on_label.mean():.0%} lie on a label and {right:.0%} also have its class."
     )
-    if not causes and on_label.mean() > 2 * right + 0.25:
-        text += f" Check {role}.numbering, {role}.classes and data.class_map."
-    elif not causes and right > 3 * _right_by_chance(boxes, labels, rows) + 0.05:
-        text += " That is far above chance, and no other reading fits better: it may just be a poor detector."
-    elif not causes:
-        text += " Check that they are for these images, at their original size, and the box format."
+    if not causes:
+        text += " " + _likely_cause(role, on_label.mean(), right, _right_by_chance(boxes, labels, rows))
     # A detector for a few of many labelled classes has a low mAP too, but its best boxes are right.
     yield Finding(_level(len(boxes)) if value < NEAR_ZERO_MAP and right < 0.5 else WARNING, text)
+
+
+def _likely_cause(role: str, on_label: float, right: float, by_chance: float) -> str:
+    if right > 3 * by_chance + 0.05:
+        return "That is far above chance, and no other reading fits better: it may just be a poor detector."
+    if on_label > 2 * right + 0.25:
+        return f"Check {role}.numbering, {role}.classes and data.class_map."
+    return "Check that they are for these images, at their original size, and the box format."
 
 
 def _right_by_chance(boxes: Boxes, labels: Boxes, rows: np.ndarray) -> float:
