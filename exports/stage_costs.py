@@ -81,7 +81,7 @@ def _times(
                 )
                 # The detector may have classes that the labels lack, and the time does not depend on them.
                 offsets = np.array([0, len(score)])
-                tensors[BOXES] = pack(xyxy, 0 * class_id, score, offsets, graph.inputs[BOXES][1])
+                tensors[BOXES] = pack(xyxy, 0 * class_id, score, offsets.tolist(), graph.inputs[BOXES][1])
             tensors |= timed(name, graph, tensors)
     return times
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from oric_lightning.detectors.resizing import ResizingDetector
 from oric_lightning.detectors.weights import file_digest
+from oric_lightning.extras import install_command
 from oric_lightning.runtime.errors import InputError
 
 FILES = ["*.json", "*.safetensors"]  # settings and tensors: neither holds code
@@ -28,9 +29,7 @@ class HuggingFaceDetector(ResizingDetector):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (find_spec("transformers") and find_spec("timm")):
-            raise InputError(
-                "Hugging Face detectors need an extra: pip install 'oric-lightning[huggingface]'"
-            )
+            raise InputError(f"Hugging Face detectors need an extra: {install_command('huggingface')}")
 
     def fingerprint(self) -> dict[str, object]:
         files = {path.name: file_digest(path) for pattern in FILES for path in self._folder.glob(pattern)}

@@ -74,7 +74,7 @@ def score_images(scorer: Scorer, observations: Observations) -> np.ndarray:
 
 
 def packed(boxes: Boxes, size: int) -> Tensor:
-    return torch.from_numpy(pack(boxes.xyxy, boxes.class_id, boxes.score, boxes.offsets, size))
+    return torch.from_numpy(pack(boxes.xyxy, boxes.class_id, boxes.score, boxes.offsets.tolist(), size))
 
 
 def box_inputs(network: Network, weak: Boxes) -> dict[str, Tensor]:

@@ -53,7 +53,7 @@ class Estimator:
 
 def _packed(graph: Graph, boxes: dict[str, Detections]) -> dict[str, np.ndarray]:
     return {
-        name: pack(*found, np.array([0, len(found.score)]), graph.inputs[name][1])
+        name: pack(*found, (0, len(found.score)), graph.inputs[name][1])
         for name, found in boxes.items()
         if name in graph.inputs
     }

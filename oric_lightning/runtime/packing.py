@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import numpy as np
 
 # The columns of a packed box. Padding is all zeros, with class -1.
@@ -10,16 +12,19 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 def pack(
-    xyxy: np.ndarray, class_id: np.ndarray, score: np.ndarray, offsets: np.ndarray, size: int
+    xyxy: np.ndarray, class_id: np.ndarray, score: np.ndarray, offsets: Sequence[int], size: int
 ) -> np.ndarray:
     """(images, size, 6): `x1, y1, x2, y2, confidence, class` of each image's first `size` boxes.
 
     Rows `offsets[i]:offsets[i + 1]` belong to image i, most confident first.
     """
-    rows, filled = top_rows(offsets, size)
-    packed = np.zeros((*filled.shape, 6), np.float32)
+    packed = np.zeros((len(offsets) - 1, size, 6), np.float32)
     packed[..., CLASS] = -1
-    packed[filled] = np.column_stack((xyxy[rows], score[rows], class_id[rows]))
+    # Plain slices: on a device, with its caches cold, every kind of NumPy call costs more than the copying.
+    for image, (start, stop) in enumerate(zip(offsets, offsets[1:])):
+        rows = slice(start, min(stop, start + size))
+        boxes = packed[image, : rows.stop - start]
+        boxes[:, :4], boxes[:, CONFIDENCE], boxes[:, CLASS] = xyxy[rows], score[rows], class_id[rows]
     return packed
 
 

@@ -72,5 +72,5 @@ def test_detr_from_the_hub(transformers, real_data):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(huggingface, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'oric-lightning\[huggingface\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[huggingface\]"):
         HuggingFaceDetector("facebook/detr-resnet-50")
