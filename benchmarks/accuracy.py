@@ -8,6 +8,7 @@ from hydra import compose, initialize_config_module
 
 from benchmarks import real_data
 from oric_lightning.cli.config import build, build_method, build_pair
+from oric_lightning.experiment.report.plots import BLUE, GREEN, GREY, ORANGE, Line, save_gain_plot
 from oric_lightning.experiment.run import run_experiment
 
 PAPER = "experiment=paper"
@@ -44,6 +45,9 @@ def main():
     parser.add_argument("--sets", nargs="+", default=list(real_data.LAYOUTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12])
     parser.add_argument("--images", type=int, help="use a random sample of this many images")
+    parser.add_argument(
+        "--plot", help="save the first method's mean curves, beside the paper's, to this file"
+    )
     options = parser.parse_args()
 
     pairs = {name: build_pair(configure(real_data.saved(name)))[0] for name in options.sets}
@@ -60,6 +64,18 @@ def main():
             ours, paper = results[options.methods[0], name], results[PAPER, name]["routing"]
             routing, system = ((ours[curve] - paper)[5:51].min() for curve in ("routing", "system"))
             print(f"{name}: least lead over the paper at 5-50%: routing {routing:.1f}, system {system:.1f}")
+    if options.plot:
+        ours, paper = (
+            mean([results[method, name] for name in pairs]) for method in (options.methods[0], PAPER)
+        )
+        lines = [
+            Line("Whole system", ours["system"], colour=GREEN),
+            Line("Whole system, random routing", ours["system_random"], colour=GREEN, style=":"),
+            Line("Routing alone", ours["routing"], colour=BLUE),
+            Line("The paper's recipe", paper["routing"], colour=ORANGE),
+            Line("Random routing", ours["random"], colour=GREY, style=":"),
+        ]
+        save_gain_plot(options.plot, lines, f"Mean of {', '.join(pairs)}")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ refine:
     _target_: oric_lightning.estimators.training.Schedule
     epochs: 10
     batch_size: 1024
-    learning_rate: 0.01
+    learning_rate: 0.02 # less when there are few boxes
+    weight_decay: 0.3
 
 hydra:
   output_subdir: null

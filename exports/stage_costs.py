@@ -80,8 +80,7 @@ def _times(
                     "nms", non_max_suppression, tensors[OUTPUT][0], image.shape, *settings
                 )
                 # The detector may have classes that the labels lack, and the time does not depend on them.
-                offsets = np.array([0, len(score)])
-                tensors[BOXES] = pack(xyxy, 0 * class_id, score, offsets.tolist(), graph.inputs[BOXES][1])
+                tensors[BOXES] = pack(xyxy, 0 * class_id, score, (0, len(score)), graph.inputs[BOXES][1])
             tensors |= timed(name, graph, tensors)
     return times
 

@@ -105,7 +105,7 @@ def _fit_shift(judge: Judge, candidates: Candidates, labels: Boxes, schedule: Sc
     def loss(batch: Inputs) -> Tensor:
         return smooth_l1_loss(judge.shift(batch["features"]), batch["shift"], beta=0.1)
 
-    _fit_head(judge.shift, loss, tensors, replace(schedule, epochs=-(-schedule.epochs // 2)), seed)
+    _fit_head(judge.shift, loss, tensors, schedule, seed)
 
 
 @torch.no_grad()
@@ -126,7 +126,7 @@ def _fit_head(
     rows = np.arange(len(tensors["features"]))
     # Few boxes get small batches, and so enough steps, but gentle ones: they would learn the noise.
     batch_size = int(np.clip(len(rows) // 20, 2, schedule.batch_size))
-    rate = schedule.learning_rate * min(1, len(rows) / _BOXES_FOR_FULL_RATE) ** 0.5
+    rate = schedule.learning_rate * min(1, len(rows) / _BOXES_FOR_FULL_RATE) ** 0.75
     data = WeakOutputDataModule(tensors, rows, rows[:0], batch_size, seed)
     train(_HeadModule(head, loss, replace(schedule, learning_rate=rate)), data, {"limit_val_batches": 0})
 

@@ -80,7 +80,7 @@ class Refining:
     move: bool = True  # whether those steps also correct the boxes' corners
     top_boxes: int = 64
     width: int = 48
-    schedule: Schedule = field(default_factory=lambda: Schedule(epochs=10, batch_size=1024))
+    schedule: Schedule = field(default_factory=lambda: Schedule(10, 1024, 0.02, weight_decay=0.3))
 
     def __post_init__(self) -> None:
         if self.schedule.keep != "last":
