@@ -32,7 +32,7 @@ def awkward_pair(seed, images=14, classes=5):
     return Pair(Boxes.from_rows(*names, owner, xyxy / 16, class_id, kind=kind), detector(0.6), detector(0.2))
 
 
-def learnable_pair(seed=0, images=300, classes=4):
+def learnable_pair(seed=0, images=300, classes=4, overlooked_from=1.0):
     """The weak detector is unsure and sloppy on small objects, so its boxes show where offloading pays."""
     rng = np.random.default_rng(seed)
     names = _names(images, classes)
@@ -49,4 +49,7 @@ def learnable_pair(seed=0, images=300, classes=4):
         score = scale * quality * rng.uniform(0.6, 1, len(source)) * np.tile([1, 0.5], len(owner))
         return Boxes.from_rows(*names, owner[source], xyxy[source] + shift, class_id[source], score)
 
-    return Pair(Boxes.from_rows(*names, owner, xyxy, class_id), detector(0.035, 0.7), detector(0.008, 1.0))
+    weak, strong = detector(0.035, 0.7), detector(0.008, 1.0)
+    # A strong detector that overlooks the widest objects gives merging something to add.
+    strong = strong.where(strong.xyxy[:, 2] - strong.xyxy[:, 0] < overlooked_from)
+    return Pair(Boxes.from_rows(*names, owner, xyxy, class_id), weak, strong)

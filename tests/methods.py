@@ -23,7 +23,7 @@ ESTIMATORS = {
 
 def quick_method(name="boxset", rescore=True, merge=True):
     # Six boxes a graph, so that some boxes go through the calibration.
-    refining = Refining(rescore, merge, top_boxes=6, schedule=Schedule(epochs=3, batch_size=256))
+    refining = Refining(rescore, merge, top_boxes=6, schedule=Schedule(3, 256, learning_rate=0.1))
     return Method(ESTIMATORS[name], Reward(context=50, contexts=2), refining)
 
 

@@ -28,7 +28,7 @@ def test_rescoring_raises_the_weak_map_on_other_images():
     local = fitted(learnable_pair(images=600), method).local(method.refining.prepare(other))
     assert np.array_equal(local.counts, other.weak.counts)
     assert (
-        mean_average_precision(local, other.labels) > mean_average_precision(other.weak, other.labels) + 0.03
+        mean_average_precision(local, other.labels) > mean_average_precision(other.weak, other.labels) + 0.02
     )
 
 

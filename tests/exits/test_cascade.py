@@ -27,7 +27,7 @@ PROTOCOL = Protocol(folds=2, holdout=0.3, workers=1)
 @pytest.fixture(scope="module")
 def data():
     """One map of noise, and one that shows the reward."""
-    pair = learnable_pair(images=500)
+    pair = learnable_pair(images=500, overlooked_from=0.35)
     noise, telling = np.random.default_rng(0).normal(size=(2, len(pair), 4, 3, 3))
     telling[:, 0] += 3 * moric(Reward(50)(Ranking(pair.labels, pair.weak, pair.strong), 0))[:, None, None]
     return pair, {"noise": noise.astype(np.float16), "telling": telling.astype(np.float16)}

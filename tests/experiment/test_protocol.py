@@ -43,7 +43,7 @@ def test_a_test_folds_labels_and_strong_boxes_never_reach_its_scores(name):
 
 
 def test_a_test_folds_labels_never_reach_its_rescored_or_merged_boxes():
-    pair = learnable_pair()
+    pair = learnable_pair(overlooked_from=0.35)
     before = cross_validate(pair, quick_method(), PROTOCOL, final=False)
     test = before.folds == 0
     changed = replace(pair, labels=scrambled(pair.labels, test))

@@ -10,7 +10,7 @@ from tests.server.fake import CLASSES
 
 def named_pair(seed=0):
     """With the classes that the fake server has."""
-    pair = learnable_pair(seed, classes=len(CLASSES))
+    pair = learnable_pair(seed, classes=len(CLASSES), overlooked_from=0.35)
     tables = {role: replace(getattr(pair, role), classes=CLASSES) for role in ("labels", "weak", "strong")}
     return replace(pair, **tables)
 
