@@ -1,12 +1,10 @@
-"""Reading, rewards and evaluation as the data grows, and files to mAP against other evaluators.
+"""Reading, rewards and evaluation as the data grows.
 
-python -m benchmarks.scale [peers] [voc] [coco] [yolo]
+python -m benchmarks.scale [voc] [coco] [yolo]
 """
 
 from __future__ import annotations
 
-import contextlib
-import io
 import multiprocessing
 import resource
 import sys
@@ -14,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +19,9 @@ import numpy as np
 
 from benchmarks import real_data
 from oric_lightning.boxes.pair import Pair
-from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
-from oric_lightning.metrics import Metric, Ranking, mean_average_precision
+from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, offload_top
 from oric_lightning.rewards.reward import Reward
 from tests.boxes import writers
@@ -101,51 +97,6 @@ def growth(data: Path, name: str) -> None:
         print(f"{name:5}{described}  {timings}  {peak:.2f} GB", flush=True)
 
 
-def peers(data: Path) -> None:
-    """From two JSON files to mAP@0.5:0.95, best of three. The peers compute that one figure too."""
-    import faster_coco_eval
-    import hotcoco
-    from pycocotools import coco, cocoeval
-
-    labels, results = str(data / "coco" / "instances.json"), str(data / "coco" / "strong.json")
-
-    def ours() -> float:
-        dataset = read_labels(labels)
-        return mean_average_precision(
-            read_outputs(results, dataset).boxes, dataset.labels, Metric(iou="0.5:0.95")
-        )
-
-    def theirs(reader: Any, evaluator: Any) -> float:
-        with contextlib.redirect_stdout(io.StringIO()):
-            truth = reader(labels)
-            evaluation = evaluator(truth, truth.loadRes(results), "bbox")
-            params = evaluation.params
-            params.areaRng, params.areaRngLbl, params.maxDets = [[0, 1e10]], ["all"], [100]
-            evaluation.params = params
-            evaluation.evaluate()
-            evaluation.accumulate()
-        precision = np.asarray(evaluation.eval["precision"])
-        return float(precision[precision >= 0].mean())
-
-    baseline = None
-    for name, run in {
-        "oric-lightning": ours,
-        "hotcoco": partial(theirs, hotcoco.COCO, hotcoco.COCOeval),
-        "faster-coco-eval": partial(theirs, faster_coco_eval.COCO, faster_coco_eval.COCOeval_faster),
-        "pycocotools": partial(theirs, coco.COCO, cocoeval.COCOeval),
-    }.items():
-        best = np.inf
-        for _ in range(3):
-            start = time.perf_counter()
-            value = run()
-            best = min(best, time.perf_counter() - start)
-        baseline = baseline or best
-        print(f"{name:18}mAP {value:.5f}  {best:.3f} s ({best / baseline:.1f}x)", flush=True)
-
-
 if __name__ == "__main__":
-    for topic in sys.argv[1:] or ["peers", *FORMATS]:
-        if topic == "peers":
-            peers(real_data.root())
-        else:
-            growth(real_data.root(), topic)
+    for topic in sys.argv[1:] or FORMATS:
+        growth(real_data.root(), topic)

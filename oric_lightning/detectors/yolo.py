@@ -94,11 +94,13 @@ class YoloDetector(TorchDetector):
     def _copy_network(self) -> Any:
         import torch
 
-        from oric_lightning.detectors.yolo_network import lower_precision
+        from oric_lightning.detectors.yolo_network import lower_precision, speed_up_pointwise
 
         network = super()._copy_network().to(memory_format=torch.channels_last)
         if self._dtype != torch.float32:
             lower_precision(network, self._dtype)
+        elif self.torch_device.type == "cpu":
+            speed_up_pointwise(network)
         return network
 
     def _detect(self, network: Any, images: Sequence[np.ndarray], taps: Sequence[str]) -> DetectorOutput:

@@ -76,3 +76,18 @@ def lower_precision(model: Any, dtype: torch.dtype) -> None:
         branch[-1].register_forward_pre_hook(lambda _, inputs: inputs[0].float())
     # The head makes its anchors in the type of its inputs.
     head.register_forward_pre_hook(lambda _, inputs: [maps.float() for maps in inputs[0]])
+
+
+class _Pointwise(nn.Conv2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.mkldnn_convolution(
+            maps, self.weight, self.bias, self.padding, self.stride, (1, 1), self.groups
+        )
+
+
+def speed_up_pointwise(model: Any) -> None:
+    """On one CPU thread, torch gives 1 x 1 convolutions to a slower kernel than oneDNN: 15% of a pass."""
+    for layer in model.modules() if torch.backends.mkldnn.is_available() else ():
+        # The narrow ones, such as the head's decoding, are faster as they are.
+        if type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) and layer.in_channels > 16:
+            layer.__class__ = _Pointwise
