@@ -81,7 +81,7 @@ def lower_precision(model: Any, dtype: torch.dtype) -> None:
 class _Pointwise(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         return torch.mkldnn_convolution(
-            maps, self.weight, self.bias, self.padding, self.stride, (1, 1), self.groups
+            maps, self.weight, self.bias, (0, 0), self.stride, (1, 1), self.groups
         )
 
 
@@ -89,5 +89,6 @@ def speed_up_pointwise(model: Any) -> None:
     """On one CPU thread, torch gives 1 x 1 convolutions to a slower kernel than oneDNN: 15% of a pass."""
     for layer in model.modules() if torch.backends.mkldnn.is_available() else ():
         # The narrow ones, such as the head's decoding, are faster as they are.
-        if type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) and layer.in_channels > 16:
+        pointwise = type(layer) is nn.Conv2d and (layer.kernel_size, layer.padding) == ((1, 1), (0, 0))
+        if pointwise and layer.in_channels > 16:
             layer.__class__ = _Pointwise
