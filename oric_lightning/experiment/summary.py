@@ -22,5 +22,7 @@ def summarise(run: Run) -> str:
     ]
     for title, name in rows.items():
         gains = evaluation.curves[name].gain[list(PERCENTS)]
-        lines.append(f"{title:22}" + "".join(f"{g:z7.1f}" if math.isfinite(g) else f"{'-':>7}" for g in gains))
+        lines.append(
+            f"{title:22}" + "".join(f"{g:z7.1f}" if math.isfinite(g) else f"{'-':>7}" for g in gains)
+        )
     return "\n".join([*lines, "", *run.notes]).rstrip()
