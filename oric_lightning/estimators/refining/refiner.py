@@ -104,8 +104,10 @@ class Refining:
             else None
             for part in (fit.local, fit.merged)
         )
-        right, counts = rightness(fit.strong, labels, metric)
-        knots = fit_knots(fit.strong.score[counts], right[counts]) if rescorer else None
+        knots = None
+        if rescorer:
+            right, counts = rightness(fit.strong, labels, metric)
+            knots = fit_knots(fit.strong.score[counts], right[counts])
         refiner = Refiner(self.top_boxes, rescorer, merger, knots)
 
         options = [refiner]
