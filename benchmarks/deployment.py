@@ -20,7 +20,6 @@ from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli.config import build, build_method, build_pair, plain
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.run_files import write_model
-from oric_lightning.experiment.studies.policies import FixedBehindBucket
 from oric_lightning.metrics import Ranking, mean_average_precision
 from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.bundle import Bundle
@@ -28,6 +27,7 @@ from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.policies import FixedRatio
 from oric_lightning.runtime.weak import Observation
+from oric_lightning.studies.policies import FixedBehindBucket
 
 RATIO, SPLITS, DEPTHS = 0.2, 5, (2, 5, 20)
 

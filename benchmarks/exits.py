@@ -16,13 +16,13 @@ from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli.config import build, build_method, build_pair, plain
 from oric_lightning.experiment.partition import HEAD_IMAGES
-from oric_lightning.experiment.studies.exits import train_exits
 from oric_lightning.metrics import Ranking, mean_average_precision
 from oric_lightning.metrics.gain import gain, offload_top
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.stream import Limits
+from oric_lightning.studies.exits import train_exits
 
 RATIOS, SEEDS, FRAMES = (0.1, 0.2, 0.5), (0, 1, 2), 500
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import real_data
-from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
-from oric_lightning.experiment.studies.policies import FixedBehindBucket
+from datamodules.sources import Files, SavedOutputs, load_pair
 from oric_lightning.metrics import Ranking
 from oric_lightning.rewards import Reward
 from oric_lightning.runtime.policies import FixedRatio, TokenBucket, TrackingRatio
+from oric_lightning.studies.policies import FixedBehindBucket
 
 SPLITS, RATIO = 5, 0.2
 

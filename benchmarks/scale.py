@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import real_data
+from datamodules.sources import Files, SavedOutputs, load_pair
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
 from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, offload_top
 from oric_lightning.rewards.reward import Reward

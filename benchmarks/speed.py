@@ -141,8 +141,8 @@ def retrieval(table, folder, images):
 
 def entry_points(table, cache, run, bundle, images, scenes):
     from datamodules.demo import demo_detector
+    from datamodules.sources import Demo, load_pair
     from oric_lightning.experiment.checkpoint import load_checkpoint
-    from oric_lightning.experiment.sources import Demo, load_pair
     from oric_lightning.metrics import Ranking
     from oric_lightning.rewards import Reward
     from oric_lightning.runtime.device import Device

@@ -9,7 +9,7 @@ import time
 
 from benchmarks import real_data
 from oric_lightning.cli.multirun import sweep_file
-from oric_lightning.experiment.sweeps.space import read_space
+from oric_lightning.sweeps.space import read_space
 
 LAUNCHERS = {"basic": [], "joblib": ["hydra/launcher=joblib"]}
 LOGGING = """

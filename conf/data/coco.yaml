@@ -1,5 +1,5 @@
 # COCO 2017. Found at `root` or under ./datasets or ../datasets, or else downloaded into the cache (1 GB).
-_target_: oric_lightning.experiment.sources.Coco
+_target_: datamodules.sources.Coco
 _convert_: all
 root: null # a folder with annotations/instances_val2017.json
 images: null # the folder of images, if it is not in the usual place under the root

@@ -1,5 +1,5 @@
 # Generated scenes: no download.
-_target_: oric_lightning.experiment.sources.Demo
+_target_: datamodules.sources.Demo
 _convert_: all
 count: 2000
 seed: 0

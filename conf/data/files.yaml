@@ -1,5 +1,5 @@
 # Your own data. docs/data.md describes the formats.
-_target_: oric_lightning.experiment.sources.Files
+_target_: datamodules.sources.Files
 _convert_: all
 labels: ??? # a folder of YOLO .txt or VOC .xml files, a COCO .json, a dataset .yaml, or the set's root folder
 images: null # the folder of images, if it is not in the usual place beside the labels

@@ -1,5 +1,5 @@
 # Pascal VOC. Found at `root` or under ./datasets or ../datasets, or else downloaded into the cache (450 MB).
-_target_: oric_lightning.experiment.sources.Voc
+_target_: datamodules.sources.Voc
 _convert_: all
 root: null # VOC2007, or a folder that holds it or VOCdevkit
 images: null # the folder of images, if it is not JPEGImages

@@ -1,5 +1,5 @@
 # The strong detector's boxes, from files. docs/data.md describes the formats.
-_target_: oric_lightning.experiment.sources.SavedOutputs
+_target_: datamodules.sources.SavedOutputs
 _convert_: all
 path: ??? # a folder of .txt or .npy files, a COCO results .json, or a .parquet table
 classes: null # the detector's class names, if they are not the labels': a list, a file, coco or voc

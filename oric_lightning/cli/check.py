@@ -15,8 +15,8 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def check(config: DictConfig) -> None:
-    from oric_lightning.experiment.check_picture import write_picture
-    from oric_lightning.experiment.checks import PROBLEM, WARNING
+    from datamodules.check_picture import write_picture
+    from datamodules.checks import PROBLEM, WARNING
     from oric_lightning.metrics import mean_average_precision
 
     metric, strict = build(config.metric), config.data.get("strict", True)

@@ -114,7 +114,7 @@ def build_pair(
     config: DictConfig, taps: Sequence[str] = (), notes_to: TextIO | None = None
 ) -> tuple[Pair, dict[str, np.ndarray]]:
     """Read the data, run the live detectors, and print what was found."""
-    from oric_lightning.experiment.sources import load_pair
+    from datamodules.sources import load_pair
 
     key = _sweep_data_key(config, taps)
     if key in _loaded:

@@ -12,8 +12,8 @@ from pathlib import Path
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 from oric_lightning.cli.overrides import GROUPS, as_hydra_reads
-from oric_lightning.experiment.sweeps.space import Settings, Space, read_space
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.space import Settings, Space, read_space
 
 SHIPPED = GROUPS / "sweep"
 FLAGS = ("-m", "--multirun")

@@ -28,10 +28,10 @@ def study(config: DictConfig) -> None:
     if not isinstance(detector, YoloDetector):
         raise InputError("Exits need a weak detector that can be cut: weak=yolo weak.weights=FILE.")
 
-    from exports.stage_costs import measure
     from oric_lightning.detectors.stages import layer_of
-    from oric_lightning.experiment.studies.exits import as_text, compare, train_exits, write_study
     from oric_lightning.experiment.tracking import Chart, Record
+    from oric_lightning.studies.exits import as_text, compare, train_exits, write_study
+    from oric_lightning.studies.stage_costs import measure
 
     taps = sorted({*cascade, *map(str, taps)}, key=lambda tap: (layer_of(detector.model, tap), tap))
     cascade = [tap for tap in taps if tap in cascade]

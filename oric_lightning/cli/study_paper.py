@@ -35,12 +35,12 @@ def main(arguments: Sequence[str]) -> None:
 
 def study(config: DictConfig) -> None:
     _check(config)
-    from oric_lightning.experiment.sources import SavedOutputs
+    from datamodules.sources import SavedOutputs
 
     live = not isinstance(build(config.weak), SavedOutputs)
     pair, maps = build_pair(config, [str(tap) for tap in config.study.inputs] if live else [])
 
-    from oric_lightning.experiment.studies.paper.study import study_paper, write_study
+    from oric_lightning.studies.paper.study import study_paper, write_study
 
     methods = {name: _method(config, override) for name, override in METHODS.items()}
     methods[f"estimator={HydraConfig.get().runtime.choices['estimator']}"] = build_method(config)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from oric_lightning.experiment.studies.policies import as_table, compare_policies
+from oric_lightning.studies.policies import as_table, compare_policies
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -11,8 +11,8 @@ import yaml
 from oric_lightning.cli import train
 from oric_lightning.cli.multirun import shipped_sweeps, sweep_file
 from oric_lightning.cli.overrides import as_hydra_reads
-from oric_lightning.experiment.sweeps.space import read_sweep_file
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.space import read_sweep_file
 
 
 def main(arguments: Sequence[str]) -> None:

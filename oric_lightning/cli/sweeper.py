@@ -27,8 +27,9 @@ from oric_lightning.cli.config import refuse_missing, run_dir, run_task
 from oric_lightning.cli.multirun import Request, quoted
 from oric_lightning.cli.overrides import explain, refuse_wrong_types
 from oric_lightning.cli.ray_cluster import ray_cluster
-from oric_lightning.experiment.sweeps.leaderboard import Leaderboard, headline
-from oric_lightning.experiment.sweeps.ledger import (
+from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.leaderboard import Leaderboard, headline
+from oric_lightning.sweeps.ledger import (
     ERROR_FILE,
     Ledger,
     Trial,
@@ -36,8 +37,7 @@ from oric_lightning.experiment.sweeps.ledger import (
     read_error,
     read_figures,
 )
-from oric_lightning.experiment.sweeps.space import Settings
-from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.space import Settings
 
 Task = Callable[[DictConfig], object]
 

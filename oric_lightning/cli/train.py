@@ -39,7 +39,7 @@ def train(config: DictConfig) -> None:
     from oric_lightning.experiment.run import run_experiment
     from oric_lightning.experiment.run_files import write_run_files
     from oric_lightning.experiment.summary import summarise
-    from oric_lightning.experiment.sweeps.trial import run_trial
+    from oric_lightning.sweeps.trial import run_trial
 
     method, protocol = build_method(config), build(config.protocol)
     if config.reserve:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from datamodules.folds import assign_folds
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.exits import ExitsEstimator
 from oric_lightning.estimators.refining.refiner import Prepared
 from oric_lightning.experiment.cascade import Early
-from oric_lightning.experiment.folds import assign_folds
 from oric_lightning.experiment.model import Method, Model
 from oric_lightning.experiment.parallel import run_all
 

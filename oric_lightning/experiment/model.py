@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from datamodules.folds import hold_out
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.base import Estimator, History, TrainingFold
 from oric_lightning.estimators.refining.refiner import Prepared, Refiner, Refining
-from oric_lightning.experiment.folds import hold_out
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.rewards import Reward
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.folds import hold_out
+from datamodules.sources import Data
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_weights import save_safetensors
 from oric_lightning.estimators.detection_exit import DetectionExit
-from oric_lightning.experiment.folds import hold_out
-from oric_lightning.experiment.sources import Data
 from oric_lightning.runtime.errors import InputError
 
 WEIGHTS, HEAD_IMAGES = "exit.safetensors", "head-images.json"

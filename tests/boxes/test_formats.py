@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from datamodules.sources import Files, SavedOutputs, load_pair
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.experiment.sources import Files, SavedOutputs, load_pair
 from oric_lightning.metrics import Ranking, mean_average_precision
 from oric_lightning.rewards.reward import Reward
 from oric_lightning.runtime.errors import InputError

@@ -11,8 +11,8 @@ from oric_lightning.cli.study_paper import METHODS
 from oric_lightning.estimators.baselines.dcsb import DCSB
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
-from oric_lightning.experiment.studies.paper.study import study_paper, write_study
 from oric_lightning.metrics import Metric
+from oric_lightning.studies.paper.study import study_paper, write_study
 from tests.boxes import writers
 from tests.builders import learnable_pair
 from tests.methods import maps_for, quick_method

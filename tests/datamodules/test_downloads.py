@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from datamodules.downloads import download_archive
+from datamodules.sources import Coco, Voc
 from oric_lightning.boxes.classes import VOC
-from oric_lightning.experiment.sources import Coco, Voc
 from oric_lightning.runtime.errors import InputError
 from tests.boxes import writers
 from tests.builders import learnable_pair

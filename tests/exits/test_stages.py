@@ -6,10 +6,10 @@ import torch
 
 from datamodules import demo
 from datamodules.observations import Observations
+from datamodules.sources import Demo, load_pair
 from exports.bundle import export
 from exports.stages import split
 from oric_lightning.detectors.stages import layer_of
-from oric_lightning.experiment.sources import Demo, load_pair
 from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device

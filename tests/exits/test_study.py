@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from oric_lightning.cli.main import main
-from oric_lightning.experiment.studies.exits import pareto_front
+from oric_lightning.studies.exits import pareto_front
 
 
 def test_the_study_compares_every_way(tmp_path, cache):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from oric_lightning.experiment.studies.policies import as_table, compare_policies
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.studies.policies import as_table, compare_policies
 
 
 def write_scores(folder, folds, rewards, scores):

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from datamodules.folds import assign_folds, hold_out
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.experiment.crossval import Protocol, cross_validate
-from oric_lightning.experiment.folds import assign_folds, hold_out
 from oric_lightning.runtime.errors import InputError
 from tests.builders import learnable_pair
 from tests.methods import maps_for, quick_method

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from datamodules import demo
+from datamodules.sources import Data, load_pair
 from exports.bundle import export
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.detectors.yolo import YoloDetector
-from oric_lightning.experiment.sources import Data, load_pair
 from tests.exports.runs import fit, named_pair, write_run
 from tests.methods import quick_method
 from tests.server.conftest import server  # noqa: F401

@@ -13,9 +13,9 @@ from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
-from oric_lightning.experiment.sweeps.trial import run_trial
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.rewards import Reward
+from oric_lightning.sweeps.trial import run_trial
 from tests.builders import learnable_pair
 from tests.sweeps.commands import MLP, RATE, ROUTING, figures, saved_overrides, settings, table, train
 from tests.sweeps.recorded import recorded_runs
@@ -132,7 +132,7 @@ def test_a_failed_trial_loses_no_other(saved, tmp_path, capsys):
 
 
 def test_an_interrupted_search_resumes_as_if_it_never_stopped(saved, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("oric_lightning.experiment.sweeps.space.RANDOM_TRIALS", 1)
+    monkeypatch.setattr("oric_lightning.sweeps.space.RANDOM_TRIALS", 1)
     arguments = ["sweep=mlp_bayes", "sweep.trials=3", *saved, "estimator.schedule.epochs=1", "logger=none"]
     whole = train(tmp_path / "whole", *arguments)
     started, run = [], train_command.train

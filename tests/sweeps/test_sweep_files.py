@@ -10,8 +10,8 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 
 from oric_lightning.cli.main import main
 from oric_lightning.cli.multirun import TRIAL, shipped_sweeps, sweep_file
-from oric_lightning.experiment.sweeps.space import Range, Space, read_space
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.space import Range, Space, read_space
 from tests.sweeps.recorded import recorded_runs
 
 

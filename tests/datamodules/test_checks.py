@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from oric_lightning.experiment.checks import PROBLEM, WARNING, check_pair
+from datamodules.checks import PROBLEM, WARNING, check_pair
 from tests.builders import learnable_pair
 
 PAIR = learnable_pair(images=200)

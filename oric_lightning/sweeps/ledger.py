@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oric_lightning.experiment.sweeps.space import Settings
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.sweeps.space import Settings
 
 FORMAT_VERSION = 1
 ERROR_FILE = "error.txt"

@@ -21,11 +21,11 @@ from oric_lightning.experiment.report.page import describe
 from oric_lightning.experiment.report.plots import as_svg
 from oric_lightning.experiment.report.rows import write_csv
 from oric_lightning.experiment.run import Run, run_experiment
-from oric_lightning.experiment.studies.paper import comparisons
-from oric_lightning.experiment.studies.paper.comparisons import MORIC, RANDOM
-from oric_lightning.experiment.studies.paper.oracles import Oracles
-from oric_lightning.experiment.studies.paper.section import Row, Section
 from oric_lightning.metrics.gain import RATIOS
+from oric_lightning.studies.paper import comparisons
+from oric_lightning.studies.paper.comparisons import MORIC, RANDOM
+from oric_lightning.studies.paper.oracles import Oracles
+from oric_lightning.studies.paper.section import Row, Section
 
 
 @dataclass(frozen=True, eq=False)

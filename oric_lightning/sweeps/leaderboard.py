@@ -9,8 +9,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from oric_lightning.experiment.report.rows import aligned, shown, write_csv
-from oric_lightning.experiment.sweeps.ledger import Trial, read_error, read_figures
-from oric_lightning.experiment.sweeps.space import Settings
+from oric_lightning.sweeps.ledger import Trial, read_error, read_figures
+from oric_lightning.sweeps.space import Settings
 
 RATIOS = {"gain_10": "0.1", "gain_20": "0.2", "gain_50": "0.5"}
 SYSTEM = {

@@ -14,10 +14,10 @@ from oric_lightning.experiment.report.bootstrap import Bands, Interval, draw_res
 from oric_lightning.experiment.report.html import number
 from oric_lightning.experiment.report.plots import add_legend, mark_detectors, new_axes
 from oric_lightning.experiment.run import Run
-from oric_lightning.experiment.studies.paper.section import Finding, Row, Section, bar_plot, leads, verdict
 from oric_lightning.metrics.errors import Error, error_types
 from oric_lightning.metrics.gain import RATIOS, gain, offload_top
 from oric_lightning.rewards import Reward
+from oric_lightning.studies.paper.section import Finding, Row, Section, bar_plot, leads, verdict
 
 ORIC_ORACLE, ORI_ORACLE = "ORIC oracle", "ORI oracle"
 CONTEXT_RATIOS = (0.1, 0.2, 0.5)

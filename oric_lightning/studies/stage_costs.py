@@ -19,12 +19,12 @@ from oric_lightning.detectors.stages import crossing, layer_of
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.estimators.cnn import MapHead
 from oric_lightning.estimators.network import Scorer
-from oric_lightning.experiment.studies.exits import Costs, Trained
 from oric_lightning.runtime.bundle import BOXES, OUTPUT, PIXELS, SCORE, Graph, map_name
 from oric_lightning.runtime.letterbox import network_input
 from oric_lightning.runtime.nms import non_max_suppression
 from oric_lightning.runtime.packing import pack
 from oric_lightning.runtime.tensors import payload_size
+from oric_lightning.studies.exits import Costs, Trained
 
 
 def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarray]) -> Costs:

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from datamodules.demo import demo_detector
+from datamodules.sources import Coco, Files, SavedOutputs, load_pair
 from oric_lightning.detectors.base import Detector, DetectorOutput
-from oric_lightning.experiment.sources import Coco, Files, SavedOutputs, load_pair
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError

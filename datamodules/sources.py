@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.checks import check_pair, check_sizes, refuse_problems
 from oric_lightning.boxes.classes import ClassMap, ClassNames
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing
@@ -16,7 +17,6 @@ from oric_lightning.boxes.join import Outputs, join_table
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.detectors.base import Detector
-from oric_lightning.experiment.checks import check_pair, check_sizes, refuse_problems
 from oric_lightning.runtime.errors import InputError
 
 

@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from datamodules.cache import cached_arrays, file_stamps
+from datamodules.folds import hold_out
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import Protocol
-from oric_lightning.experiment.folds import hold_out
 from oric_lightning.experiment.model import Method
 from oric_lightning.experiment.parallel import run_all
 from oric_lightning.experiment.run import Run, run_experiment
