@@ -9,7 +9,6 @@ import numpy as np
 
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.runtime.drawing import draw_boxes
-from oric_lightning.runtime.images import read_image
 
 IMAGES = 4
 WIDTH, MAX_HEIGHT, CAPTION_HEIGHT = 560, 480, 26
@@ -26,7 +25,7 @@ def write_picture(pair: Pair, path: Path) -> None:
 
 
 def _row(pair: Pair, index: int) -> np.ndarray:
-    image = read_image(pair.files[index]) if pair.files else np.full((3, 4, 3), 90, np.uint8)
+    image = pair.frames.image(index) if pair.frames.has_pixels else np.full((3, 4, 3), 90, np.uint8)
     scale = min(WIDTH / image.shape[1], MAX_HEIGHT / image.shape[0])
     width, height = (max(1, int(side * scale)) for side in image.shape[1::-1])
     image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)

@@ -59,12 +59,12 @@ def check_pair(pair: Pair) -> list[Finding]:
 
 def check_sizes(dataset: Dataset) -> list[Finding]:
     """Labels in pixels must describe the image that a detector sees. A resized copy is fine."""
-    for index in np.flatnonzero(~np.isnan(dataset.stated_sizes[:, 0])).tolist():
+    for index in np.flatnonzero(~np.isnan(dataset.frames.stated_sizes[:, 0])).tolist():
         try:
             width, height = upright_size(dataset.paths[index])
         except InputError:
             continue  # the detector's pass names it, and keeps its work on the others
-        stated_width, stated_height = dataset.stated_sizes[index]
+        stated_width, stated_height = dataset.frames.stated_sizes[index]
         if abs(np.log(width / height * stated_height / stated_width)) > 0.05 and np.isclose(
             width / height, stated_height / stated_width, rtol=0.02
         ):

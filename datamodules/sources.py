@@ -185,9 +185,7 @@ def load_pair(
             detector, dataset, role, data.class_map, Path(cache_dir), wanted, workers
         )
     notes = dataset.notes + outputs["weak"].notes + outputs["strong"].notes
-    pair = Pair(
-        dataset.labels, outputs["weak"].boxes, outputs["strong"].boxes, dataset.files, dataset.groups, notes
-    )
+    pair = Pair(dataset.labels, outputs["weak"].boxes, outputs["strong"].boxes, dataset.frames, notes)
     findings += check_pair(pair)
     if data.strict:
         refuse_problems(findings)

@@ -1,5 +1,7 @@
 """Seeded random pairs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from oric_lightning.boxes.pair import Pair
@@ -8,6 +10,10 @@ from oric_lightning.boxes.table import Boxes
 
 def _names(images, classes):
     return [f"{index:05}" for index in range(images)], [f"class{index}" for index in range(classes)]
+
+
+def grouped(pair, groups):
+    return replace(pair, frames=replace(pair.frames, groups=groups))
 
 
 def awkward_pair(seed, images=14, classes=5):

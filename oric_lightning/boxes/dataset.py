@@ -1,50 +1,59 @@
-"""A labelled data set, and how other files may refer to its images and classes."""
+"""Frames with the labels that they have, and how other files may refer to their images and classes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from oric_lightning.boxes.image_files import upright_size
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every sequence is in the order of `labels.images` or `labels.classes`."""
+    """Every sequence is in the order of `frames` or of `labels.classes`."""
 
-    labels: Boxes
-    paths: Sequence[str]  # each image's file or, without pixels, the name that the labels give it
-    has_pixels: bool
-    stated_sizes: np.ndarray  # (images, 2) width and height; NaN where the labels give none
-    groups: np.ndarray | None = None  # each image's video or camera, as an integer
+    frames: Frames
+    labels: Boxes  # over all the frames; one that is not `labelled` has no rows
+    labelled: np.ndarray  # (frames,) whether its labels are known. A labelled frame may be a background
     notes: tuple[str, ...] = ()
     image_numbers: Sequence[str] | None = None  # COCO's image ids
     category_ids: Sequence[int] | None = None  # COCO's class numbers
 
-    @cached_property
-    def files(self) -> tuple[Path, ...] | None:
-        """Each image's file, when there are pixels."""
-        return tuple(map(Path, self.paths)) if self.has_pixels else None
+    @classmethod
+    def unlabelled(cls, frames: Frames, classes: Sequence[str] = (), notes: tuple[str, ...] = ()) -> Dataset:
+        labels = Boxes.from_rows(frames.ids, classes, [], [], [])
+        return cls(frames, labels, np.zeros(len(frames), bool), notes)
 
-    @cached_property
+    def take(self, indices: np.ndarray) -> Dataset:
+        numbers = self.image_numbers
+        return replace(
+            self,
+            frames=self.frames.take(indices),
+            labels=self.labels.take(indices),
+            labelled=self.labelled[indices],
+            image_numbers=numbers and [numbers[index] for index in indices.tolist()],
+        )
+
+    @property
     def sizes(self) -> np.ndarray:
-        """Each image's (width, height): as the labels state it, or else from its file."""
-        return complete_sizes(self.stated_sizes, self.paths, self.has_pixels)
+        return self.frames.sizes
 
+    @property
+    def has_pixels(self) -> bool:
+        return self.frames.has_pixels
 
-def complete_sizes(stated: np.ndarray, paths: Sequence[str], has_pixels: bool) -> np.ndarray:
-    sizes = stated.copy()
-    for index in np.flatnonzero(np.isnan(stated).any(1)).tolist():
-        if not has_pixels:
-            raise InputError(
-                f"{paths[index]}: boxes in pixels need the image's width and height, and the labels "
-                "state none (or 0). Set data.images to the folder of images."
-            )
-        sizes[index] = upright_size(paths[index])
-    return sizes
+    @property
+    def paths(self) -> Sequence[str]:
+        return self.frames.paths
+
+    @property
+    def files(self) -> tuple[Path, ...] | None:
+        return self.frames.files
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self.frames.groups

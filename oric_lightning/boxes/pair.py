@@ -1,45 +1,62 @@
-"""A data set's labels with what its two detectors found."""
+"""A data set's frames, with their labels and what its two detectors found."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.runtime.errors import InputError
+
+_ONLY_IDS = Frames.of(())
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Three tables over the same images and classes."""
+    """Three tables over the same frames and classes."""
 
-    labels: Boxes
+    labels: Boxes  # what is trained on: the true labels, or the teacher's
     weak: Boxes
     strong: Boxes
-    files: tuple[Path, ...] | None = None  # each image's file, when there are pixels
-    groups: np.ndarray | None = None  # each image's video or camera; a group stays in one fold
+    frames: Frames = _ONLY_IDS  # by default, loose photos with no pixels
     notes: tuple[str, ...] = ()  # what was read and joined, and anything suspicious
+    teacher: bool = False  # whether `labels` are drawn from the strong boxes
+    # Where only some frames have true labels, the teacher trains and these judge.
+    true_labels: Boxes | None = None
+    labelled: np.ndarray | None = None  # (frames,) where `true_labels` are known
 
     def __post_init__(self) -> None:
-        for name, boxes in (("weak", self.weak), ("strong", self.strong)):
-            if boxes.images != self.labels.images or boxes.classes != self.labels.classes:
+        if self.frames is _ONLY_IDS:
+            object.__setattr__(self, "frames", Frames.of(self.labels.images))
+        for name, boxes in (("labelled", self.labels), ("weak", self.weak), ("strong", self.strong)):
+            if boxes.images != self.frames.ids or boxes.classes != self.labels.classes:
                 raise InputError(
                     f"The {name} boxes must list the labels' images and classes, in their order."
                 )
 
     def __len__(self) -> int:
-        """The number of images."""
-        return len(self.labels.images)
+        """The number of frames."""
+        return len(self.frames)
 
     def take(self, indices: np.ndarray) -> Pair:
-        """The pair over the images at `indices`."""
-        return Pair(
-            self.labels.take(indices),
-            self.weak.take(indices),
-            self.strong.take(indices),
-            None if self.files is None else tuple(self.files[index] for index in indices),
-            None if self.groups is None else self.groups[indices],
-            self.notes,
+        """The pair over the frames at `indices`."""
+        return replace(
+            self,
+            labels=self.labels.take(indices),
+            weak=self.weak.take(indices),
+            strong=self.strong.take(indices),
+            frames=self.frames.take(indices),
+            true_labels=None if self.true_labels is None else self.true_labels.take(indices),
+            labelled=None if self.labelled is None else self.labelled[indices],
         )
+
+    @property
+    def files(self) -> tuple[Path, ...] | None:
+        return self.frames.files
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self.frames.groups

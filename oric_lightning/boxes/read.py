@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names, is_numbered, map_classes, numbered
-from oric_lightning.boxes.dataset import Dataset, complete_sizes
+from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing, find_files, image_ids, stem
 from oric_lightning.boxes.formats import coco, npy, pixel_text, voc, yolo
 from oric_lightning.boxes.formats.text import Lines
+from oric_lightning.boxes.frames import Frames, complete_sizes
 from oric_lightning.boxes.groups import group_names
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.join import Join, Outputs
@@ -78,12 +79,11 @@ def read_labels(
         named_groups = [annotations.videos[index] for index in entry]
     if named_groups:
         notes.append(f"{len(set(named_groups)):,} groups, each kept in one fold")
+    group = None if named_groups is None else np.unique(named_groups, return_inverse=True)[1]
     return Dataset(
+        Frames.of(ids, paths, bool(files), stated, group),
         labels,
-        paths,
-        bool(files),
-        stated,
-        None if named_groups is None else np.unique(named_groups, return_inverse=True)[1],
+        np.ones(len(ids), bool),
         tuple(f"labels: {note}" for note in notes),
         None if annotations is None else [annotations.image_numbers[index] for index in entry],
         None if annotations is None or given else annotations.category_ids,

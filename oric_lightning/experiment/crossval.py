@@ -59,7 +59,7 @@ def cross_validate(
     final: bool = True,
     map_rows: np.ndarray | None = None,
 ) -> CrossValidation:
-    folds = assign_folds(pair, protocol.folds, protocol.seed)
+    folds = assign_folds(pair.frames, protocol.folds, protocol.seed)
     observations = Observations.of(pair.weak, maps, map_rows)
     outputs = method.refining.prepare(pair)
     job = partial(_fit_and_test, pair, observations, outputs, method, protocol.seed)

@@ -48,7 +48,12 @@ class Method:
         """Rewards and an inner split, from these images alone."""
         ranking = Ranking(pair.labels, pair.weak, pair.strong, self.metric)
         return TrainingFold(
-            pair, observations, ranking, self.reward(ranking, seed), *hold_out(pair, holdout, seed), seed
+            pair,
+            observations,
+            ranking,
+            self.reward(ranking, seed),
+            *hold_out(pair.frames, holdout, seed),
+            seed,
         )
 
     def fit(self, fold: TrainingFold, outputs: Prepared) -> Model:

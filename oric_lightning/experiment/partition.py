@@ -12,7 +12,6 @@ from datamodules.folds import hold_out
 from datamodules.sources import Data
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.dataset import Dataset
-from oric_lightning.boxes.pair import Pair
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_weights import save_safetensors
 from oric_lightning.estimators.detection_exit import DetectionExit
@@ -35,8 +34,7 @@ def train_head(
         raise InputError(
             "The model has none of the labels' classes. Name yours: strong=yolo strong.weights=FILE."
         )
-    everything = Pair(labels, labels, labels, dataset.files, dataset.groups)
-    own = everything.take(np.sort(hold_out(everything, share, seed)[1]))
+    own = dataset.take(np.sort(hold_out(dataset.frames, share, seed)[1]))
     assert own.files
     model = head.fit(whole, own.labels, own.files, cache_dir, seed)
     out.mkdir(parents=True, exist_ok=True)
@@ -55,13 +53,7 @@ class Remainder(Data):
         dataset = self.data.read(cache_dir, pixels)
         used = set(json.loads(Path(self.without).read_bytes()))
         rest = np.flatnonzero([image not in used for image in dataset.labels.images])
-        numbers = dataset.image_numbers
         return replace(
-            dataset,
-            labels=dataset.labels.take(rest),
-            paths=[dataset.paths[index] for index in rest.tolist()],
-            stated_sizes=dataset.stated_sizes[rest],
-            groups=None if dataset.groups is None else dataset.groups[rest],
-            image_numbers=numbers and [numbers[index] for index in rest.tolist()],
+            dataset.take(rest),
             notes=(*dataset.notes, f"labels: {len(used):,} images trained the head, and are left out"),
         )

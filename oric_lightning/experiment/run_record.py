@@ -50,7 +50,7 @@ def record_run(run: Run, folder: Path) -> Record:
 
 def example_photos(run: Run, count: int) -> dict[str, list[Photo]]:
     """The images with the highest scores, and those with the lowest."""
-    if not run.pair.files:
+    if not run.pair.frames.has_pixels:
         raise InputError("the data has no image files. Set data.images=FOLDER.")
     order = np.argsort(-run.result.scores, kind="stable")
     high = (count + 1) // 2
@@ -83,11 +83,9 @@ def _photo(run: Run, index: int) -> Photo:
     import cv2
 
     from oric_lightning.runtime.drawing import draw_boxes
-    from oric_lightning.runtime.images import read_image
 
     pair = run.pair.take(np.array([index]))
-    assert pair.files
-    image = read_image(pair.files[0])
+    image = pair.frames.image(0)
     image = cv2.resize(image, (round(PHOTO_HEIGHT * image.shape[1] / image.shape[0]), PHOTO_HEIGHT))
     sides = [
         draw_boxes(image, boxes.where(boxes.score >= 0.25).detections(0), pair.labels.classes)

@@ -17,7 +17,7 @@ from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import decode_image, read_image
+from oric_lightning.runtime.images import decode_image
 from oric_lightning.runtime.letterbox import placement
 
 FORMAT_VERSION = 1
@@ -40,8 +40,7 @@ def write_samples(pair: Pair, pixels: bool, path: Path) -> None:
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "images": chosen.labels.images}
     for role, boxes in (("weak", chosen.weak), ("strong", chosen.strong)):
         arrays |= {f"{role}.{column}": getattr(boxes, column) for column in _COLUMNS}
-    for index, file in enumerate(chosen.files if pixels and chosen.files else ()):
-        image = read_image(file)
+    for index, image in enumerate(chosen.frames.images() if pixels and chosen.frames.has_pixels else ()):
         size = placement(image.shape, min(SIDE, max(image.shape[:2])))[2:]
         arrays[f"jpeg.{index}"] = cv2.imencode(".jpg", cv2.resize(image, size))[1]
     np.savez(path, **arrays)

@@ -41,7 +41,7 @@ def run_trial(
     reserve: float,
     cache_dir: Path,
 ) -> Run:
-    searched, reserved = map(np.sort, hold_out(pair, reserve, RESERVE_SEED))
+    searched, reserved = map(np.sort, hold_out(pair.frames, reserve, RESERVE_SEED))
     if type(method.reward) is Reward:
         method = replace(
             method, reward=SharedReward(method.reward.context, method.reward.contexts, cache_dir)

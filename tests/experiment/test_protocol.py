@@ -7,7 +7,7 @@ from datamodules.folds import assign_folds, hold_out
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.experiment.crossval import Protocol, cross_validate
 from oric_lightning.runtime.errors import InputError
-from tests.builders import learnable_pair
+from tests.builders import grouped, learnable_pair
 from tests.methods import maps_for, quick_method
 
 PROTOCOL = Protocol(folds=2, workers=1)
@@ -66,36 +66,36 @@ def test_the_seed_alone_decides_the_scores():
 
 def test_folds_are_even_and_follow_the_ids():
     pair = learnable_pair(images=103)
-    folds = assign_folds(pair, 5, seed=0)
+    folds = assign_folds(pair.frames, 5, seed=0)
     order = np.random.default_rng(0).permutation(len(pair))
     assert sorted(np.bincount(folds)) == [20, 20, 21, 21, 21]
-    assert np.array_equal(assign_folds(pair.take(order), 5, seed=0), folds[order])
+    assert np.array_equal(assign_folds(pair.frames.take(order), 5, seed=0), folds[order])
 
 
 def test_a_group_stays_on_one_side_of_every_split():
     for seed in range(10):
-        pair = replace(learnable_pair(), groups=np.random.default_rng(seed).integers(0, 20, 300))
-        folds = assign_folds(pair, 5, seed)
+        pair = grouped(learnable_pair(), np.random.default_rng(seed).integers(0, 20, 300))
+        folds = assign_folds(pair.frames, 5, seed)
         assert all(len(set(folds[pair.groups == group])) == 1 for group in range(20))
-        fit, holdout = hold_out(pair, 0.1, seed)
+        fit, holdout = hold_out(pair.frames, 0.1, seed)
         assert not set(pair.groups[fit]) & set(pair.groups[holdout])
         assert sorted([*fit, *holdout]) == list(range(300)) and 30 <= len(holdout) <= 60
 
 
 def test_one_long_video_holds_out_its_last_frames():
-    fit, holdout = hold_out(replace(learnable_pair(), groups=np.zeros(300, int)), 0.1, seed=0)
+    fit, holdout = hold_out(grouped(learnable_pair(), np.zeros(300, int)).frames, 0.1, seed=0)
     assert len(holdout) == 30 and holdout.min() > fit.max()
 
 
 def test_too_few_images_or_groups_are_refused():
     with pytest.raises(InputError, match="5 folds need at least 20 images, got 12"):
-        assign_folds(learnable_pair(images=12), 5, seed=0)
+        assign_folds(learnable_pair(images=12).frames, 5, seed=0)
     with pytest.raises(InputError, match="at least 5 groups, got 3"):
-        assign_folds(replace(learnable_pair(), groups=np.arange(300) % 3), 5, seed=0)
+        assign_folds(grouped(learnable_pair(), np.arange(300) % 3).frames, 5, seed=0)
 
 
 def test_a_large_share_of_a_few_videos_splits_none():
-    pair = replace(learnable_pair(images=100), groups=np.repeat(np.arange(6), [19, 15, 17, 16, 21, 12]))
+    pair = grouped(learnable_pair(images=100), np.repeat(np.arange(6), [19, 15, 17, 16, 21, 12]))
     for seed in range(20):
-        fit, holdout = hold_out(pair, 0.4, seed)
+        fit, holdout = hold_out(pair.frames, 0.4, seed)
         assert not set(pair.groups[fit]) & set(pair.groups[holdout])

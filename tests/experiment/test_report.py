@@ -15,7 +15,7 @@ from oric_lightning.experiment.run import run_experiment
 from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, offload_top
 from oric_lightning.rewards import Reward
-from tests.builders import learnable_pair
+from tests.builders import grouped, learnable_pair
 from tests.methods import quick_method
 from tests.oracles import mixed, pycocotools_map
 
@@ -63,8 +63,9 @@ def test_names_stay_text_and_the_pixels_are_inside_the_page(tmp_path):
     cv2.imwrite(str(photo), np.zeros((30, 40, 3), np.uint8))
     broken.write_text("not an image")
     files = tuple(broken if index == run.rewards.argmin() else photo for index in range(len(PAIR)))
+    frames = replace(run.pair.frames, paths=files, has_pixels=True)
 
-    page = page_of(replace(run, pair=replace(run.pair, files=files)), tmp_path, {"weak": {"path": name}})
+    page = page_of(replace(run, pair=replace(run.pair, frames=frames)), tmp_path, {"weak": {"path": name}})
     assert not page.xpath("//*[@id='name'] | //script | //link")
     assert name + "a" in page.xpath("//th/text()")
     assert all(link.startswith(("data:", "#")) for link in page.xpath("//@src | //@href"))
@@ -107,9 +108,9 @@ def test_repeated_frames_of_a_group_do_not_narrow_the_intervals():
         return boxes.from_detections([f"{index:03}" for index in range(540)], boxes.classes, found)
 
     frames = Pair(*map(repeated, (PAIR.labels, PAIR.weak, PAIR.strong)))
-    runs = run_on(frames), run_on(replace(frames, groups=np.arange(540) // 9))
-    alone, grouped = (bootstrap(run, run.evaluation.curves).advantage.margin for run in runs)
-    assert grouped / alone == pytest.approx(3, rel=0.3)
+    runs = run_on(frames), run_on(grouped(frames, np.arange(540) // 9))
+    alone, together = (bootstrap(run, run.evaluation.curves).advantage.margin for run in runs)
+    assert together / alone == pytest.approx(3, rel=0.3)
 
 
 def test_class_effects_equal_pycocotools():

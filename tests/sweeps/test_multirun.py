@@ -16,7 +16,7 @@ from oric_lightning.experiment.model import Method
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.rewards import Reward
 from oric_lightning.sweeps.trial import run_trial
-from tests.builders import learnable_pair
+from tests.builders import grouped, learnable_pair
 from tests.sweeps.commands import MLP, RATE, ROUTING, figures, saved_overrides, settings, table, train
 from tests.sweeps.recorded import recorded_runs
 
@@ -79,7 +79,7 @@ def test_repeating_a_videos_frames_does_not_narrow_the_headlines_error(tmp_path)
             )
             for boxes in (pair.labels, pair.weak, pair.strong)
         ]
-        videos = Pair(*tables, groups=np.arange(len(pair)).repeat(frames))
+        videos = grouped(Pair(*tables), np.arange(len(pair)).repeat(frames))
         method = Method(ConfidenceRule("doubt"), Reward(0), Refining(rescore=False, merge=False))
         run = run_trial(videos, method, Protocol(folds=2, workers=1), {}, 0.2, tmp_path)
         errors.append(run.reserved["area_error"])

@@ -12,7 +12,7 @@ from oric_lightning.experiment.run import Run
 from oric_lightning.metrics import Metric
 from oric_lightning.metrics.matching import IGNORED, counted, match
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import encode_jpeg, read_image
+from oric_lightning.runtime.images import encode_jpeg
 
 EXAMPLES = 3
 MIN_CONFIDENCE = 0.2
@@ -39,7 +39,7 @@ class Example(NamedTuple):
 
 def pick_examples(run: Run) -> dict[str, list[Example]]:
     """The `most` and the `least` rewarding images; nothing without pixels."""
-    if run.pair.files is None:
+    if not run.pair.frames.has_pixels:
         return {}
     order = np.lexsort((run.pair.labels.id_rank, -run.rewards))
     ends = {"most": order[:EXAMPLES], "least": order[::-1][:EXAMPLES]}
@@ -48,10 +48,9 @@ def pick_examples(run: Run) -> dict[str, list[Example]]:
 
 def _example(run: Run, index: int) -> Example:
     pair, metric = run.pair.take(np.array([index])), run.method.metric
-    assert pair.files is not None
     scores, folds = run.result.scores, run.result.folds
     try:
-        pixels = read_image(pair.files[0])
+        pixels = pair.frames.image(0)
     except InputError:  # a run on saved outputs never opened it, and its figures stand
         jpeg, size = b"", (SIDE, SIDE)
     else:
