@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.metrics import Metric, Ranking
+
+_LEFT_EARLY = np.uint8(2)  # the outcome after kept and offloaded
 
 
 class Early(NamedTuple):
@@ -19,11 +20,16 @@ class Early(NamedTuple):
 
 
 def deciding_stage(scores: np.ndarray, folds: np.ndarray, offload: np.ndarray) -> np.ndarray:
-    """For one offload mask, each image's column in `scores`: the first that reaches its fold's threshold."""
-    thresholds = np.full(folds.max() + 1, np.inf)
-    np.minimum.at(thresholds, folds[offload], scores.max(axis=1)[offload])
-    leaves = (scores[:, :-1] >= thresholds[folds, None]) & offload[:, None]
-    return np.column_stack((leaves, np.ones(len(folds), bool))).argmax(axis=1)
+    """For (..., images) offload masks, each image's column in `scores`: the first to reach its fold's bar."""
+    last, highest = scores.shape[1] - 1, scores.max(axis=1)
+    stage = np.full(offload.shape, last, np.min_scalar_type(last))
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        sent = offload[..., rows]
+        threshold = np.where(sent, highest[rows], np.inf).min(axis=-1, keepdims=True)
+        for column in reversed(range(last)):
+            stage[..., rows] = np.where(sent & (scores[rows, column] >= threshold), column, stage[..., rows])
+    return stage
 
 
 class CascadeRanking(Ranking):
@@ -32,28 +38,10 @@ class CascadeRanking(Ranking):
     def __init__(
         self, labels: Boxes, local: Boxes, offloaded: Boxes, metric: Metric, early: Early, folds: np.ndarray
     ) -> None:
-        super().__init__(labels, local, offloaded, metric)
+        super().__init__(labels, local, offloaded, metric, further=[early.boxes])
         self._scores, self._folds = early.scores, folds
-        # Each image appears three times, once with each of its results, and a choice lists one of the three.
-        results = _interleaved((local, offloaded, early.boxes))
-        nothing = results.where(np.zeros(len(results), bool))
-        self._thrice = Ranking(_interleaved([labels] * 3), nothing, results, metric)
-        objects = self._thrice.objects
-        self._thrice.objects = objects.where(objects.image_index % 3 == 0)
 
-    def class_ap(self, offload: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
-        stages = np.array([deciding_stage(self._scores, self._folds, mask) for mask in offload])
-        early = stages < self._scores.shape[1] - 1
-        listed = np.stack((~offload, offload & ~early, early), axis=2).reshape(len(offload), -1)
-        return self._thrice.class_ap(listed, None if copies is None else copies.repeat(3))
-
-
-def _interleaved(tables: Sequence[Boxes]) -> Boxes:
-    """The first image of each table, then the second of each, and so on."""
-    count = len(tables)
-    parts = [
-        (table.image_index * count + place, table.xyxy, table.class_id, table.score, table.kind)
-        for place, table in enumerate(tables)
-    ]
-    names = [str(index) for index in range(count * len(tables[0].images))]
-    return Boxes.from_rows(names, tables[0].classes, *map(np.concatenate, zip(*parts, strict=True)))
+    def class_ap(self, choices: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+        """`choices` are offload masks."""
+        early = deciding_stage(self._scores, self._folds, choices) < self._scores.shape[1] - 1
+        return super().class_ap(np.where(early, _LEFT_EARLY, choices), copies)

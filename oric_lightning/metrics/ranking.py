@@ -1,7 +1,8 @@
-"""mAP for any choice of offloaded images, with every box matched and sorted once."""
+"""mAP for any choice of what each image returns, with every box matched and sorted once."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,61 +19,80 @@ _CHOICES_PER_PASS = 64
 
 
 class RankedBoxes(NamedTuple):
-    """At one IoU threshold: the local and the offloaded boxes, class by class, most confident first."""
+    """At one IoU threshold: the boxes of all the outcomes, class by class, most confident first."""
 
     class_offsets: np.ndarray  # (classes + 1,)
     image: np.ndarray  # (n,) the image's index
-    offloaded: np.ndarray  # (n,) whether the box is returned when its image is offloaded, or when it is kept
+    outcome: np.ndarray  # (n,) the outcome of its image that returns the box
     hit: np.ndarray  # (n,) whether it is a true positive
+
+    @property
+    def offloaded(self) -> np.ndarray:
+        return self.outcome == 1
 
 
 class Ranking:
-    """Each image returns its `local` boxes if kept and its `offloaded` boxes if not."""
+    """Each image returns the boxes of one outcome: 0 `local`, 1 `offloaded`, and from 2 on `further`'s.
 
-    def __init__(self, labels: Boxes, local: Boxes, offloaded: Boxes, metric: Metric = COCO) -> None:
+    A choice gives each image's outcome, so a boolean mask of the offloaded images is one.
+    """
+
+    def __init__(
+        self,
+        labels: Boxes,
+        local: Boxes,
+        offloaded: Boxes,
+        metric: Metric = COCO,
+        further: Sequence[Boxes] = (),
+    ) -> None:
         self.metric = metric
         self.objects = labels.where(counted(labels, metric))
-        image = np.concatenate((local.image_index, offloaded.image_index))
-        class_id = np.concatenate((local.class_id, offloaded.class_id))
-        score = np.concatenate((local.score, offloaded.score))
-        self.matches = np.hstack((match(local, labels, metric), match(offloaded, labels, metric)))
+        tables = local, offloaded, *further
+        self._outcomes = np.arange(len(tables), dtype=np.min_scalar_type(len(tables)))
+        outcome = self._outcomes.repeat([len(boxes) for boxes in tables])
+        image = np.concatenate([boxes.image_index for boxes in tables])
+        class_id = np.concatenate([boxes.class_id for boxes in tables])
+        score = np.concatenate([boxes.score for boxes in tables])
+        self.matches = np.hstack([match(boxes, labels, metric) for boxes in tables])
 
         # Equal confidences stay in image order, as in pycocotools.
         order = np.argsort(image, kind="stable")
         order = order[np.argsort(-score[order], kind="stable")]
         order = order[group_by(class_id[order], len(labels.classes))[0]]
         self.levels: list[RankedBoxes] = []
-        self.rows: list[np.ndarray] = []  # each ranked box's row in the two tables joined, as in `matches`
+        self.rows: list[np.ndarray] = []  # each ranked box's row in the tables joined, as in `matches`
         for level in self.matches:
             rows = order[level[order] != IGNORED]
             self.rows.append(rows)
             offsets = np.searchsorted(class_id[rows], np.arange(len(labels.classes) + 1))
-            self.levels.append(RankedBoxes(offsets, image[rows], rows >= len(local), level[rows] >= 0))
+            self.levels.append(RankedBoxes(offsets, image[rows], outcome[rows], level[rows] >= 0))
 
     def __len__(self) -> int:
         """The number of images."""
         return len(self.objects.images)
 
-    def class_ap(self, offload: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
-        """(choices, classes) AP for (choices, images) offload masks; NaN for a class with no object.
+    def class_ap(self, choices: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+        """(choices, classes) AP for (choices, images) outcomes; NaN for a class with no object.
 
         `copies` says how often each image counts: 0 leaves it out, and a bootstrap repeats some.
         """
+        if choices.dtype != bool and not 0 <= choices.min() <= choices.max() < len(self._outcomes):
+            raise ValueError(f"Expected outcomes from 0 to {len(self._outcomes) - 1}.")
         copies = np.ones(len(self), np.int32) if copies is None else copies.astype(np.int32)
         objects = np.bincount(
             self.objects.class_id, copies[self.objects.image_index], len(self.objects.classes)
         ).astype(np.int64)
         parts = []
-        for start in range(0, len(offload), _CHOICES_PER_PASS):
-            sent = offload[start : start + _CHOICES_PER_PASS].T
-            weights = np.ascontiguousarray(np.stack((~sent, sent), axis=1) * copies[:, None, None])
+        for start in range(0, len(choices), _CHOICES_PER_PASS):
+            listed = choices[start : start + _CHOICES_PER_PASS, None] == self._outcomes[:, None]
+            weights = np.ascontiguousarray(listed.T) * copies[:, None, None]
             levels = [_class_ap(*level, weights, objects, self.metric.is_coco) for level in self.levels]
             parts.append(np.mean(levels, axis=0))
         return np.concatenate(parts)
 
-    def mean_ap(self, offload: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+    def mean_ap(self, choices: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
         """(choices,) mAP over the classes that have an object; NaN if none has."""
-        ap = self.class_ap(offload, copies)
+        ap = self.class_ap(choices, copies)
         present = ~np.isnan(ap[0])
         return ap[:, present].mean(axis=1) if present.any() else ap[:, 0]
 
@@ -109,13 +129,13 @@ def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 def _class_ap(
     class_offsets: np.ndarray,
     image: np.ndarray,
-    offloaded: np.ndarray,
+    outcome: np.ndarray,
     hit: np.ndarray,
     weights: np.ndarray,
     objects: np.ndarray,
     coco: bool,
 ) -> np.ndarray:
-    """`weights[image, offloaded, choice]` is how often a box is listed under a choice."""
+    """`weights[image, outcome, choice]` is how often a box is listed under a choice."""
     choices = weights.shape[2]
     result = np.full((choices, len(objects)), np.nan)
     for class_id in range(len(objects)):
@@ -125,7 +145,7 @@ def _class_ap(
         listed = np.zeros(choices, np.int32)
         found = np.zeros(choices, np.int32)
         for row in range(class_offsets[class_id], class_offsets[class_id + 1]):
-            weight = weights[image[row], 1 if offloaded[row] else 0]
+            weight = weights[image[row], outcome[row]]
             if hit[row]:
                 for choice in range(choices):
                     for copy in range(weight[choice]):

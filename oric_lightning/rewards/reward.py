@@ -68,8 +68,9 @@ def _map_change(ranking: Ranking, base: np.ndarray, wanted: np.ndarray) -> np.nd
     base_objects = np.bincount(objects.class_id[base[objects.image_index]], minlength=len(objects.classes))
     images = np.flatnonzero(wanted)
     coco = ranking.metric.is_coco
+    context = objects.offsets, objects.class_id, base_objects, base, images, coco
     changes = [
-        _level_change(*level, objects.offsets, objects.class_id, base_objects, base, images, coco)
+        _level_change(level.class_offsets, level.image, level.offloaded, level.hit, *context)
         for level in ranking.levels
     ]
     return np.mean(changes, axis=0)

@@ -21,6 +21,22 @@ def test_any_choice_of_offloads_equals_the_oracle(metric):
         assert ours == pytest.approx(expected, abs=1e-9), seed
 
 
+@pytest.mark.parametrize("metric", METRICS[::2], ids=str)
+def test_any_choice_among_five_outcomes_equals_the_oracle(metric):
+    for seed in range(8):
+        pair, rng = awkward_pair(seed), np.random.default_rng(seed)
+        further = [
+            boxes.where(rng.random(len(boxes)) < 0.6) for boxes in (pair.weak, pair.strong, pair.strong)
+        ]
+        tables, choice = [pair.weak, pair.strong, *further], rng.integers(0, 5, len(pair))
+        found = [tables[outcome].detections(image) for image, outcome in enumerate(choice)]
+        returned = Boxes.from_detections(pair.labels.images, pair.labels.classes, found)
+        ranking = Ranking(pair.labels, pair.weak, pair.strong, metric, further)
+        assert ranking.mean_ap(choice[None]) == pytest.approx([plain_map(returned, pair.labels, metric)])
+    with pytest.raises(ValueError, match="from 0 to 4"):
+        ranking.mean_ap(np.full((1, len(pair)), 5))
+
+
 @pytest.mark.parametrize(("convention", "expected"), [("coco", 51 / 101), ("yolov5", 0.75)])
 def test_one_of_two_objects_found(convention, expected):
     labels = Boxes.from_rows(["a"], ["cat"], [0, 0], [[0, 0, 0.2, 0.2], [0.5, 0.5, 0.9, 0.9]], [0, 0])
