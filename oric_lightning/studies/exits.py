@@ -22,7 +22,7 @@ from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_
 from oric_lightning.experiment.evaluation import RANDOM_DRAWS
 from oric_lightning.experiment.model import Method
 from oric_lightning.experiment.report.plots import COLOURS, add_legend, new_axes
-from oric_lightning.experiment.report.rows import aligned, shown, write_csv
+from oric_lightning.experiment.tables import aligned, shown, write_rows
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.metrics.gain import gain, offload_top
 from oric_lightning.runtime.errors import InputError
@@ -155,7 +155,7 @@ def as_text(rows: Sequence[Row]) -> str:
 def write_study(rows: Sequence[Row], folder: Path) -> dict[str, Path]:
     """exits.csv, and a Pareto plot for each ratio. Returns the plots by name."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_csv(folder / "exits.csv", rows)
+    write_rows(folder / "exits.csv", rows)
     plots = {}
     for ratio in dict.fromkeys(row["ratio"] for row in rows):
         plots[f"pareto_{ratio}"] = path = folder / f"pareto-{ratio}.png"

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from oric_lightning.experiment.report.rows import aligned, shown, write_csv
+from oric_lightning.experiment.tables import aligned, shown, write_rows
 from oric_lightning.sweeps.ledger import Trial, read_error, read_figures
 from oric_lightning.sweeps.space import Settings
 
@@ -75,7 +75,7 @@ class Leaderboard:
         ]
 
     def write(self, path: Path) -> None:
-        write_csv(path, self.rows())
+        write_rows(path, self.rows())
 
     def __str__(self) -> str:
         lines = _aligned(self.rows()[:SHOWN_ROWS])

@@ -19,8 +19,8 @@ from oric_lightning.experiment.report.bootstrap import Bands, Interval, bootstra
 from oric_lightning.experiment.report.html import write_page
 from oric_lightning.experiment.report.page import describe
 from oric_lightning.experiment.report.plots import as_svg
-from oric_lightning.experiment.report.rows import write_csv
 from oric_lightning.experiment.run import Run, run_experiment
+from oric_lightning.experiment.tables import write_rows
 from oric_lightning.metrics.gain import RATIOS
 from oric_lightning.studies.paper import comparisons
 from oric_lightning.studies.paper.comparisons import MORIC, RANDOM
@@ -112,7 +112,7 @@ def write_study(study: Study, config: Mapping[str, Any], folder: Path) -> None:
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:
     """An interval takes two columns, and an undefined figure is left empty."""
     flat = [dict(cell for name, value in row.items() for cell in _cells(name, value)) for row in rows]
-    write_csv(path, flat)
+    write_rows(path, flat)
 
 
 def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
