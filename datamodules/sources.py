@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.checks import check_pair, check_sizes, refuse_problems
-from oric_lightning.boxes.classes import ClassMap, ClassNames
+from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing
 from oric_lightning.boxes.join import Outputs, join_table
+from oric_lightning.boxes.layout import names_in
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.detectors.base import Detector
+from oric_lightning.detectors.description import Description, describe
 from oric_lightning.runtime.errors import InputError
 
 
@@ -143,6 +145,10 @@ class SavedOutputs:
     numbering: str | None = None
     format: str | None = None
 
+    def describe(self, role: str) -> Description:
+        names = self.classes or names_in(Path(self.path).expanduser())
+        return Description(classes=class_names(names, f"{role}.classes") if names else None)
+
 
 def load_pair(
     data: Data,
@@ -178,14 +184,16 @@ def load_pair(
         for role, source in sources.items()
         if isinstance(source, SavedOutputs)
     }
+    detectors = {role: one.describe(role) for role, one in sources.items() if isinstance(one, SavedOutputs)}
     maps = {}
     for role, detector in live.items():
         wanted = taps if role == "weak" else ()
-        outputs[role], maps[role] = _run(
+        outputs[role], maps[role], detectors[role] = _run(
             detector, dataset, role, data.class_map, Path(cache_dir), wanted, workers
         )
     notes = dataset.notes + outputs["weak"].notes + outputs["strong"].notes
     pair = Pair(dataset.labels, outputs["weak"].boxes, outputs["strong"].boxes, dataset.frames, notes)
+    pair = replace(pair, detectors=detectors, class_map=data.class_map)
     findings += check_pair(pair)
     if data.strict:
         refuse_problems(findings)
@@ -228,9 +236,11 @@ def _run(
     cache_dir: Path,
     taps: Sequence[str],
     workers: int,
-) -> tuple[Outputs, dict[str, np.ndarray]]:
+) -> tuple[Outputs, dict[str, np.ndarray], Description]:
     from datamodules.detector_pass import run_detector
 
     images = dict(zip(dataset.labels.images, dataset.files or (), strict=True))
+    described = describe(detector, classes=())  # before the pass, during which its weights may be replaced
     result = run_detector(detector, images, cache_dir, taps=taps, workers=workers)
-    return join_table(result.boxes, dataset, role, class_map), dict(result.maps)
+    described = replace(described, classes=result.boxes.classes)
+    return join_table(result.boxes, dataset, role, class_map), dict(result.maps), described

@@ -48,14 +48,14 @@ def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
     checkpoint = _load(run_dir)
     earlier = _earlier_graphs(out)
     samples = read_samples(run_dir / SAMPLES, checkpoint.classes)
-    detector = find_detector(checkpoint.config, weights)
+    detector = find_detector(checkpoint.detectors["weak"], weights, run_dir)
     graphs = {"decision": decision_graph(checkpoint.scorer), **refining_graphs(checkpoint.refiner)}
     weak, notes = _weak_entry(checkpoint, detector), []
     if reason := why_not_a_graph(detector):
         notes.append(f"The bundle holds the estimator alone: {reason}. Feed it through `Device` in Python.")
     else:
         assert isinstance(detector, YoloDetector)
-        cut = checkpoint.config.get("cut")
+        cut = checkpoint.cut
         chain, stages = weak_stages(detector, checkpoint.scorer, cut["taps"] if cut else ())
         graphs = {**chain, **graphs}
         weak |= _yolo_entry(detector) | {"stages": stages} | ({"cut": cut} if cut else {})
@@ -104,8 +104,9 @@ def write_bundle(
         ),
         "taps": checkpoint.scorer.network.spec.maps,
         "weak": weak,
+        "strong": checkpoint.detectors["strong"].to_json(),
         "classes": checkpoint.classes,
-        "class_map": _class_map(checkpoint),
+        "class_map": checkpoint.class_map,
         "knots": {
             "rescore": refiner.rescorer and refiner.rescorer.knots,
             "merge": refiner.merger and refiner.merger.knots,
@@ -134,17 +135,14 @@ def _load(run_dir: Path) -> Checkpoint:
     raise InputError(f"{run_dir}: expected the folder of one finished `oric train` run, with a model.ckpt.")
 
 
-def _class_map(checkpoint: Checkpoint) -> dict[str, str | None] | None:
-    return checkpoint.config.get("data", {}).get("class_map")
-
-
 def _weak_entry(checkpoint: Checkpoint, detector: Detector | None) -> dict[str, Any]:
-    classes = detector.classes if detector else checkpoint.config.get("weak_classes", checkpoint.classes)
+    weak = checkpoint.detectors["weak"]
+    classes = detector.classes if detector else weak.classes or checkpoint.classes
     return {
-        "fingerprint": checkpoint.config.get("weak_fingerprint"),
+        "fingerprint": weak.fingerprint,
         "stages": [],
         "classes": classes,
-        "to_labels": map_classes(classes, checkpoint.classes, _class_map(checkpoint)).tolist(),
+        "to_labels": map_classes(classes, checkpoint.classes, checkpoint.class_map).tolist(),
     }
 
 

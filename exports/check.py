@@ -124,8 +124,7 @@ def _inputs(
         maps: dict[str, np.ndarray] = {}
     else:
         own, maps = detector.detect(samples.images, list(taps))
-        class_map = checkpoint.config.get("data", {}).get("class_map")
-        to_labels = map_classes(detector.classes, checkpoint.classes, class_map)
+        to_labels = map_classes(detector.classes, checkpoint.classes, checkpoint.class_map)
         found = [boxes.mapped(to_labels) for boxes in own]
         maps = {tap: to_float16(np.concatenate((v, v[:1]))) for tap, v in maps.items()}
     names = [str(index) for index in range(len(found) + 1)]

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from oric_lightning.detectors.description import Description
 
 _ONLY_IDS = Frames.of(())
 
@@ -27,6 +32,8 @@ class Pair:
     # Where only some frames have true labels, the teacher trains and these judge.
     true_labels: Boxes | None = None
     labelled: np.ndarray | None = None  # (frames,) where `true_labels` are known
+    detectors: Mapping[str, Description] = field(default_factory=dict)  # "weak" and "strong", where known
+    class_map: Mapping[str, str | None] | None = None  # detector's class name -> labels' class name
 
     def __post_init__(self) -> None:
         if self.frames is _ONLY_IDS:

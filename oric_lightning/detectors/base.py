@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +21,28 @@ class Detector(ABC):
     """A detector that we run ourselves. Constructing one is cheap: weights load on first use."""
 
     batch_size: int = 16  # images per `detect` call in a pass over a data set
+    _given: tuple[tuple[Any, ...], dict[str, Any]] | None
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        detector = super().__new__(cls)
+        vars(detector)["_given"] = positional, named
+        return detector
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What the constructor did not keep may not be picklable."""
+        return vars(self) | {"_given": None}
+
+    def arguments(self) -> dict[str, Any] | None:
+        """The constructor's arguments by name, with which a run can build it again. None if unknown."""
+        if self._given is None:
+            return None
+        positional, named = self._given
+        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:][: len(positional)]
+        if any(parameter.kind != parameter.POSITIONAL_OR_KEYWORD for parameter in parameters):
+            return None
+        return {
+            parameter.name: value for parameter, value in zip(parameters, positional, strict=True)
+        } | named
 
     @property
     @abstractmethod

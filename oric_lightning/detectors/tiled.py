@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,6 +104,10 @@ class TiledDetector(Detector):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.detector.classes
+
+    def arguments(self) -> dict[str, Any]:
+        grid = {"columns": self.columns, "rows": self.rows, "overlap": self.overlap}
+        return {"detector": self.detector, **grid, **asdict(self.combination)}
 
     def fingerprint(self) -> dict[str, object]:
         return {

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from importlib.metadata import version
+from inspect import signature
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -39,6 +40,15 @@ class TorchDetector(Detector):
         check_count("max_det", self.max_det)
         check_count("batch_size", self.batch_size)
         self._streams: Streams | None = None
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def arguments(self) -> dict[str, Any] | None:
+        settings = self._settings
+        own_constructor = signature(self.__init__).parameters.keys() != settings.keys()  # type: ignore[misc]
+        return super().arguments() if own_constructor else settings
 
     def fingerprint(self) -> dict[str, object]:
         return {self.library: version(self.library), "conf": float(self.conf), "max_det": self.max_det}
@@ -116,7 +126,7 @@ class TorchDetector(Detector):
 
     def __getstate__(self) -> dict[str, Any]:
         """The settings alone: a copy loads its own network."""
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"_streams": None}
+        return self._settings | {"_streams": None, "_given": None}
 
 
 def check_share(name: str, value: float) -> None:

@@ -14,13 +14,16 @@ import pytorch_lightning
 import torch
 
 from datamodules.observations import Observations
+from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.detectors.description import Description
 from oric_lightning.estimators.network import Network, Scorer, Spec
 from oric_lightning.estimators.neural import NeuralEstimator, score_images
 from oric_lightning.estimators.refining.fitting import Rescorer
 from oric_lightning.estimators.refining.networks import Judge
 from oric_lightning.estimators.refining.refiner import Refiner
 from oric_lightning.experiment.model import Calibration, Model
+from oric_lightning.experiment.released import migrated
 from oric_lightning.runtime.errors import InputError
 
 FORMAT_VERSION = 1
@@ -32,7 +35,10 @@ class Checkpoint:
     refiner: Refiner
     calibration: Calibration
     classes: tuple[str, ...]
-    config: dict[str, Any]  # the run's settings
+    config: dict[str, Any]  # the run's settings, as a record: nothing is built from them
+    detectors: dict[str, Description]  # "weak" and "strong"
+    class_map: dict[str, str | None] | None
+    cut: dict[str, Any] | None  # of a partitioned model; see `describe_cut`
 
     def score(self, weak: Boxes, maps: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """One score for each image of the table. A higher score means offload."""
@@ -47,7 +53,9 @@ class Checkpoint:
         return score_images(self.scorer, Observations.of(weak, maps))
 
 
-def save_checkpoint(model: Model, classes: tuple[str, ...], config: Mapping[str, Any], path: Path) -> None:
+def save_checkpoint(
+    model: Model, pair: Pair, config: Mapping[str, Any], path: Path, cut: Mapping[str, Any] | None = None
+) -> None:
     estimator, refiner = model.estimator, model.refiner
     assert isinstance(estimator, NeuralEstimator)
     network = estimator.scorer.network
@@ -59,7 +67,10 @@ def save_checkpoint(model: Model, classes: tuple[str, ...], config: Mapping[str,
         "arguments": dict(estimator.network.keywords),
         "spec": asdict(network.spec),
         "sigmoid": estimator.scorer.sigmoid,
-        "classes": classes,
+        "classes": pair.labels.classes,
+        "detectors": {role: pair.detectors.get(role, Description()).to_json() for role in ("weak", "strong")},
+        "class_map": pair.class_map and dict(pair.class_map),
+        "cut": cut,
         "calibration": {name: np.asarray(v).tolist() for name, v in model.calibration._asdict().items()},
         "refiner": {
             "top_boxes": refiner.top_boxes,
@@ -82,6 +93,8 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         raise InputError(f"{path}: expected a model.ckpt written by `oric train`.") from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; upgrade oric-lightning to read it.")
+    if "detectors" not in content:
+        content |= migrated(content["config"])
 
     network = _network_class(content["network"], path)(Spec(**content["spec"]), **content["arguments"])
     scorer = Scorer(network, content["sigmoid"]).eval()
@@ -94,6 +107,9 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         Calibration(tuple(held_out["images"]), np.array(held_out["scores"]), np.array(held_out["rewards"])),
         tuple(content["classes"]),
         content["config"],
+        {role: Description.from_json(values) for role, values in content["detectors"].items()},
+        content["class_map"],
+        content["cut"],
     )
 
 

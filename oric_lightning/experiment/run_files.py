@@ -18,7 +18,7 @@ from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.experiment.checkpoint import save_checkpoint
 from oric_lightning.experiment.model import Model
 from oric_lightning.experiment.run import Run
-from oric_lightning.experiment.samples import SAMPLES, describe_weak, write_samples
+from oric_lightning.experiment.samples import SAMPLES, write_samples
 from oric_lightning.experiment.tables import write_table
 
 FORMAT_VERSION = 1
@@ -55,9 +55,8 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
 
 def write_model(model: Model, pair: Pair, config: Mapping[str, Any], folder: Path) -> None:
     """All that `oric export` reads."""
-    weak = describe_weak(config.get("weak", {}))
-    save_checkpoint(model, pair.labels.classes, {**config, **weak}, folder / "model.ckpt")
-    write_samples(pair, "weak_fingerprint" in weak, folder / SAMPLES)
+    save_checkpoint(model, pair, config, folder / "model.ckpt", config.get("cut"))
+    write_samples(pair, folder / SAMPLES)
 
 
 def _without_negative_sizes(boxes: Boxes) -> Boxes:

@@ -1,9 +1,7 @@
-"""What a run keeps for its export: a few real inputs to check a bundle on, and which weak detector it had."""
+"""What a run keeps for its export: a few real inputs to check a bundle on."""
 
 from __future__ import annotations
 
-import pkgutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -11,11 +9,9 @@ from zipfile import BadZipFile
 import cv2
 import numpy as np
 
-from oric_lightning.boxes.classes import class_names
-from oric_lightning.boxes.layout import names_in
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.detectors.base import Detector
+from oric_lightning.detectors.description import Description
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import decode_image
 from oric_lightning.runtime.letterbox import placement
@@ -23,7 +19,6 @@ from oric_lightning.runtime.letterbox import placement
 FORMAT_VERSION = 1
 SAMPLES = "samples.npz"
 COUNT, SIDE = 16, 640
-_DEMO = "datamodules.demo.demo_detector"
 _COLUMNS = ("image_index", "xyxy", "class_id", "score")
 
 
@@ -33,13 +28,14 @@ class Samples(NamedTuple):
     images: list[np.ndarray]  # none if the run had no weak detector to run
 
 
-def write_samples(pair: Pair, pixels: bool, path: Path) -> None:
+def write_samples(pair: Pair, path: Path) -> None:
     """Images from the emptiest to the most crowded."""
     by_count = np.lexsort((pair.strong.counts, pair.weak.counts))
     chosen = pair.take(np.unique(by_count[np.linspace(0, len(pair) - 1, COUNT).astype(int)]))
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "images": chosen.labels.images}
     for role, boxes in (("weak", chosen.weak), ("strong", chosen.strong)):
         arrays |= {f"{role}.{column}": getattr(boxes, column) for column in _COLUMNS}
+    pixels = pair.detectors.get("weak", Description()).rebuildable
     for index, image in enumerate(chosen.frames.images() if pixels and chosen.frames.has_pixels else ()):
         size = placement(image.shape, min(SIDE, max(image.shape[:2])))[2:]
         arrays[f"jpeg.{index}"] = cv2.imencode(".jpg", cv2.resize(image, size))[1]
@@ -64,34 +60,3 @@ def read_samples(path: Path, classes: tuple[str, ...]) -> Samples:
             f"{path} is missing or damaged. Copy the whole run folder, or train again."
         ) from error
     raise InputError(f"{path} has format version {version}; upgrade oric-lightning to read it.")
-
-
-def describe_weak(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What the `weak` settings stand for now, and may not later: the files that they name can change."""
-    if detector := restore_detector(settings):
-        return {"weak_fingerprint": detector.fingerprint()}
-    names = settings.get("classes")
-    if not names and "path" in settings:
-        names = names_in(Path(str(settings["path"])).expanduser())
-    return {"weak_classes": list(class_names(names, "weak.classes"))} if names else {}
-
-
-def restore_detector(settings: Mapping[str, Any]) -> Detector | None:
-    """The detector that a run's settings describe, or None if their `_target_` is not a `Detector` class.
-
-    The settings may come from a file, and calling whatever they name would run that file's choice of code.
-    """
-    try:
-        target = pkgutil.resolve_name(name := settings["_target_"])
-    except (ImportError, AttributeError, KeyError, ValueError):
-        return None
-    if not (name == _DEMO or (isinstance(target, type) and issubclass(target, Detector))):
-        return None
-    arguments = {key: value for key, value in settings.items() if not key.startswith("_")}
-    for key, value in arguments.items():
-        if isinstance(value, Mapping) and "_target_" in value:
-            arguments[key] = restore_detector(value)
-            if arguments[key] is None:
-                return None
-    detector: Detector = target(**arguments)
-    return detector

@@ -113,7 +113,7 @@ def test_an_exit_is_as_sure_as_it_says(data, run):
 
 def test_the_checkpoint_holds_the_cascade(data, run, tmp_path):
     pair, maps = data
-    save_checkpoint(run.result.final, pair.labels.classes, {}, tmp_path / "model.ckpt")
+    save_checkpoint(run.result.final, pair, {}, tmp_path / "model.ckpt")
     expected = run.result.final.estimator.score(Observations.of(pair.weak, maps))
     assert (load_checkpoint(tmp_path / "model.ckpt").score(pair.weak, maps) == expected).all()
 

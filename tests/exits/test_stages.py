@@ -27,8 +27,7 @@ def cascade(tmp_path_factory, cache):
     folder, weak = tmp_path_factory.mktemp("cascade"), demo.demo_detector("weak", "cpu")
     pair, maps = load_pair(Demo(160), weak, demo.demo_detector("strong", "cpu"), cache, TAPS)
     model = fit(cascade_method(), pair, maps)
-    config = {"weak": {"_target_": "datamodules.demo.demo_detector", "role": "weak"}, "working_dir": "."}
-    export(write_run(model, pair, folder / "run", config), folder / "bundle")
+    export(write_run(model, pair, folder / "run"), folder / "bundle")
     return SimpleNamespace(
         weak=weak,
         images=[read_image(file) for file in pair.files[:60]],

@@ -45,15 +45,7 @@ def live(tmp_path_factory):
     data = Relabelled(class_map={demo.scenes.CLASSES[-1]: "renamed"})
     weak, strong = (YoloDetector(weights, size, device="cpu") for size in (128, 160))
     pair, maps = load_pair(data, weak, strong, folder / "cache", ["backbone"])
-    settings = {
-        "_target_": "oric_lightning.detectors.yolo.YoloDetector",
-        "weights": str(weights),
-        "imgsz": 128,
-    }
-    config = {"weak": settings, "data": {"class_map": data.class_map}, "working_dir": str(folder)}
     model = fit(quick_method("cnn"), pair, maps)
-    run = write_run(model, pair, folder / "run", config)
+    run = write_run(model, pair, folder / "run")
     export(run, folder / "bundle")
-    return SimpleNamespace(
-        pair=pair, maps=maps, model=model, config=config, weak=weak, run=run, bundle=folder / "bundle"
-    )
+    return SimpleNamespace(pair=pair, maps=maps, model=model, weak=weak, run=run, bundle=folder / "bundle")

@@ -14,12 +14,12 @@ from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import same_boxes
 from exports.graphs import trace
-from exports.weak import find_detector
 from oric_lightning import runtime
 from oric_lightning.cli.main import main
+from oric_lightning.detectors.description import Description, describe
+from oric_lightning.detectors.tiled import TiledDetector
 from oric_lightning.estimators.network import Network
 from oric_lightning.estimators.neural import NeuralEstimator
-from oric_lightning.experiment.samples import describe_weak
 from oric_lightning.retrieval.network import ProjectedMap
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device
@@ -35,10 +35,8 @@ def unrefined(network):
     )
 
 
-def edit_config(run, **changes):
-    content = torch.load(run / "model.ckpt")
-    content["config"] |= changes
-    torch.save(content, run / "model.ckpt")
+def with_weak(pair, weak):
+    return replace(pair, detectors={**pair.detectors, "weak": weak})
 
 
 def assert_same_boxes(got, expected):
@@ -91,7 +89,7 @@ def test_the_other_networks_export(saved, live, tmp_path):
     ):
         maps = getattr(run, "maps", {})
         model = fit(method, run.pair, maps)
-        export(write_run(model, run.pair, tmp_path / name, getattr(run, "config", {})), tmp_path / "out")
+        export(write_run(model, run.pair, tmp_path / name), tmp_path / "out")
         assert (tmp_path / "out" / "decision.fp16.onnx").exists()
         first = {tap: values[0] for tap, values in maps.items()}
         decision = Device(tmp_path / "out").decide(boxes=run.pair.weak.detections(0), maps=first)
@@ -114,7 +112,7 @@ def test_every_graph_is_one_static_file_that_an_old_tensorrt_can_read(saved, liv
             halves = [tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer]
             assert any(halves) == (".fp16" in file.name)
             assert f"--onnx={file.name} " in commands
-        for file in bundle.glob("*.*"):
+        for file in bundle.glob("*.onnx"):
             assert str(bundle.parent).encode() not in file.read_bytes()
     for source in Path(runtime.__file__).parent.glob("*.py"):
         assert (saved.bundle / "oric_runtime" / source.name).read_bytes() == source.read_bytes()
@@ -188,47 +186,29 @@ def test_out_replaces_only_a_bundle(saved, live, tmp_path):
 
 
 def test_moved_weights_can_be_given_and_changed_ones_are_refused(live, tmp_path, capsys):
-    run = shutil.copytree(live.run, tmp_path / "run")
-    edit_config(run, weak=live.config["weak"] | {"weights": "models/weak.safetensors"})
-    with pytest.raises(InputError, match=r"not found.*--weights FILE"):
-        export(run, tmp_path / "out")
-    changed = tmp_path / "models" / "weak.safetensors"
-    changed.parent.mkdir()
-    changed.write_bytes(Path(live.weak.weights).read_bytes()[:-2] + b"\x01\x02")
-    edit_config(run, working_dir=str(tmp_path))
+    moved = Path(shutil.copy(live.weak.weights, tmp_path))
+    pair = with_weak(live.pair, describe(replace(live.weak, weights=moved)))
+    run = write_run(live.model, pair, tmp_path / "run")
+    moved.write_bytes(moved.read_bytes()[:-2] + b"\x01\x02")
     with pytest.raises(InputError, match="changed since training"):
+        export(run, tmp_path / "out")
+    moved.unlink()
+    with pytest.raises(InputError, match=r"not found.*--weights FILE"):
         export(run, tmp_path / "out")
     main(["export", str(run), "--out", str(tmp_path / "out"), "--weights", str(live.weak.weights)])
     assert "from the pixels" in capsys.readouterr().out
 
 
-def test_another_library_version_or_processor_is_not_a_changed_detector(live, monkeypatch):
-    inner = live.config["weak"] | {"precision": "auto"}
-    tiled = {"_target_": "oric_lightning.detectors.tiled.TiledDetector", "detector": inner}
-    monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: True)
-    configs = [live.config | {"weak": weak} | describe_weak(weak) for weak in (inner, tiled)]
-    monkeypatch.setattr("oric_lightning.detectors.torch_detector.version", lambda library: "99")
-    assert all(find_detector(config, None) for config in configs)
-    monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: False)
-    assert all(find_detector(config, None) for config in configs)
-
-
-def test_a_run_folder_cannot_name_code_to_call(live, tmp_path):
-    run, made = shutil.copytree(live.run, tmp_path / "run"), tmp_path / "made"
-    call = {"_target_": "os.makedirs", "name": str(made)}
-    for weak in (call, {"_target_": "oric_lightning.detectors.tiled.TiledDetector", "detector": call}):
-        edit_config(run, weak=weak)
-        with pytest.raises(InputError, match="not a Detector"):
-            export(run, tmp_path / "out")
-    assert not made.exists()
+def test_the_manifest_gives_the_strong_detector(saved, live):
+    strong = Description.from_json(Bundle(live.bundle).manifest["strong"]).rebuild("strong")
+    assert (strong.weights_file, strong.imgsz) == (live.weak.weights_file, 160)
+    assert not Description.from_json(Bundle(saved.bundle).manifest["strong"]).live
 
 
 def test_a_detector_that_is_no_static_graph_is_left_out(live, tmp_path):
-    tiled = {"_target_": "oric_lightning.detectors.tiled.TiledDetector", "detector": live.config["weak"]}
-    model = fit(quick_method("mlp", False, False), live.pair)
-    notes = export(
-        write_run(model, live.pair, tmp_path / "run", live.config | {"weak": tiled}), tmp_path / "out"
-    )
+    pair = with_weak(live.pair, describe(TiledDetector(live.weak)))
+    model = fit(quick_method("mlp", False, False), pair)
+    notes = export(write_run(model, pair, tmp_path / "run"), tmp_path / "out")
     assert "estimator alone: a TiledDetector" in notes[0]
     assert Device(tmp_path / "out").weak_classes == live.weak.classes
 
