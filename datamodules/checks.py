@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from oric_lightning.boxes.dataset import Dataset
-from oric_lightning.boxes.image_files import upright_size
 from oric_lightning.boxes.overlap import labels_under
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.rows import some
 from oric_lightning.boxes.table import Boxes, Kind
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import upright_size
 
 PROBLEM, WARNING = "problem", "warning"
 NEAR_ZERO_MAP, LOW_MAP = 0.02, 0.1

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oric_lightning.boxes.image_files import upright_size
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import read_image, upright_size
 
 NO_CLIP = -1
 
@@ -105,8 +105,6 @@ class Frames:
 
     def image(self, index: int) -> np.ndarray:
         """One picture's upright BGR pixels."""
-        from oric_lightning.runtime.images import read_image
-
         if not self.has_pixels:
             raise InputError(f"There are no pixels for {self.ids[index]!r}. Set data.images=FOLDER.")
         return read_image(self.paths[index])

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from oric_lightning.boxes.folders import flat_names, stem
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import IMAGE_SUFFIXES
 
 _SEVERAL = -2
 

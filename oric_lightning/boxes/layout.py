@@ -10,9 +10,9 @@ from pathlib import Path
 from oric_lightning.boxes.classes import class_names
 from oric_lightning.boxes.folders import find_files, read_bytes, read_text, stem
 from oric_lightning.boxes.formats import dataset_yaml
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.boxes.rows import some
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import IMAGE_SUFFIXES
 
 _LABEL_FOLDERS = ("Annotations", "labels", "annotations")
 _IMAGE_FOLDERS = ("images", "JPEGImages")

@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from oric_lightning.boxes.folders import existing, find_files
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.retrieval.client import RetrievalClient
 from oric_lightning.retrieval.gallery import COMPONENTS, SIZE, Gallery
 from oric_lightning.retrieval.projection import crop
 from oric_lightning.runtime.client import ServerError
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import read_image
+from oric_lightning.runtime.images import IMAGE_SUFFIXES, read_image
 from oric_lightning.runtime.wire import PORT, read_token
 
 RETRIEVAL_PORT = PORT + 1

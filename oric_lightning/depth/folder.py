@@ -12,10 +12,9 @@ import numpy as np
 
 from oric_lightning.boxes.folders import find_files, read_bytes
 from oric_lightning.boxes.formats.text import Lines
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.depth.geometry import WHOLE_IMAGE, Box3D, Camera, DepthFrame
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import frame_order
+from oric_lightning.runtime.images import IMAGE_SUFFIXES, frame_order
 
 NO_READING = (0, 65535)
 PLAUSIBLE_DEPTH = (0.05, 60.0)  # metres, for the median reading

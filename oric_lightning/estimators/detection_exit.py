@@ -15,7 +15,6 @@ from torch import Tensor
 from datamodules.detector_pass import run_detector
 from datamodules.modules import FeatureMapDataModule
 from datamodules.observations import Observations
-from oric_lightning.boxes.image_files import upright_size
 from oric_lightning.boxes.table import Boxes, Kind
 from oric_lightning.detectors.stages import layer_of, with_light_head
 from oric_lightning.detectors.yolo import YoloDetector
@@ -23,6 +22,7 @@ from oric_lightning.detectors.yolo_network import run_layers
 from oric_lightning.estimators.network import Inputs
 from oric_lightning.estimators.neural import packed
 from oric_lightning.estimators.training import Schedule, ScheduledModule, train
+from oric_lightning.runtime.images import upright_size
 from oric_lightning.runtime.letterbox import placement
 from oric_lightning.runtime.packing import CLASS
 

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oric_lightning.boxes.folders import find_files, read_bytes
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.retrieval.projection import Encoder, Projection, thumbnails
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import read_image
+from oric_lightning.runtime.images import IMAGE_SUFFIXES, read_image
 
 FORMAT = 1
 SIZE, COMPONENTS = 32, 48

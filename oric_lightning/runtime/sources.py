@@ -14,14 +14,11 @@ import cv2
 import numpy as np
 
 from .errors import InputError
-from .images import decode_image, encode_jpeg, frame_order
+from .images import COMMON_SUFFIXES, IMAGE_SUFFIXES, decode_image, encode_jpeg, frame_order, writable
 from .wire import Payload
 
 log = logging.getLogger(__name__)
 
-_SERVER_READS = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"}
-# Photos that OpenCV may not read still get a result, which says so.
-_IMAGES = _SERVER_READS | {".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm"}
 _MAX_DAMAGED_RUN = 1000  # frames
 
 
@@ -69,7 +66,7 @@ def open_source(source: str | int | Path) -> Source:
     if path.is_dir():
         files = _image_files(path)
         return Source((_read(file, name) for file, name in files.items()), total=len(files))
-    if path.suffix.lower() in _IMAGES:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
         return Source(iter([_read(path, path.stem)]), total=1)
     capture = cv2.VideoCapture(str(path.resolve()))
     if not capture.isOpened():
@@ -80,7 +77,7 @@ def open_source(source: str | int | Path) -> Source:
 
 def _image_files(folder: Path) -> dict[Path, str]:
     """The images at any depth, frame2 before frame10, each named by its stem unless two share one."""
-    found = (file.relative_to(folder) for file in folder.rglob("*") if file.suffix.lower() in _IMAGES)
+    found = (file.relative_to(folder) for file in folder.rglob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
     files = sorted(
         (file for file in found if not any(part[0] == "." for part in file.parts)), key=frame_order
     )
@@ -91,6 +88,7 @@ def _image_files(folder: Path) -> dict[Path, str]:
 
 
 def _read(file: Path, name: str) -> Frame:
+    name = writable(name)
     try:
         data = file.read_bytes()
         image = decode_image(data, str(file))
@@ -98,7 +96,7 @@ def _read(file: Path, name: str) -> Frame:
         return Frame(name, None, error=f"{file}: cannot read the image ({error.strerror}).")
     except InputError as error:
         return Frame(name, None, error=str(error))
-    return Frame(name, image, data if file.suffix.lower() in _SERVER_READS else None)
+    return Frame(name, image, data if file.suffix.lower() in COMMON_SUFFIXES else None)
 
 
 def _video_frames(capture: cv2.VideoCapture, path: Path, total: int) -> Iterator[Frame]:

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-from PIL.BmpImagePlugin import BmpImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
 from oric_lightning.boxes.classes import ClassMap, map_classes
 from oric_lightning.boxes.rows import some
 from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import decode_image
+from oric_lightning.runtime.images import decode_image, header_size
 from oric_lightning.runtime.wire import Payload
 
 MAX_PIXELS = 70_000_000  # above a 64-megapixel photo
@@ -96,15 +89,12 @@ class MappedBackend(Generic[Input]):
 
 def decode_within(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """`decode_image`, once the header has shown that the image is within `max_pixels`."""
-    width, height = _header_size(data)
+    size = header_size(data)
+    if size is None:
+        raise InputError(
+            "Expected a JPEG, PNG, WebP, AVIF, TIFF or BMP image, but it is corrupt or in another format."
+        )
+    width, height = size
     if width * height > max_pixels:
         raise TooLargeError(f"The image is {width}x{height}, over the limit of {max_pixels:,} pixels.")
     return decode_image(data)
-
-
-def _header_size(data: bytes) -> tuple[int, int]:
-    # Not Image.open: Ultralytics replaces it with one that installs packages when a file is corrupt.
-    for reader in (JpegImageFile, PngImageFile, WebPImageFile, TiffImageFile, BmpImageFile):
-        with suppress(SyntaxError, OSError, ValueError):
-            return reader(io.BytesIO(data)).size
-    raise InputError("Expected a JPEG, PNG, WebP, TIFF or BMP image, but it is corrupt or in another format.")

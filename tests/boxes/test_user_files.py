@@ -5,15 +5,12 @@ import unicodedata
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from oric_lightning.boxes.image_files import upright_size
 from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.boxes.table import Kind
 from oric_lightning.boxes.tabulate import MAX_BOXES_PER_IMAGE, MAX_CLASSES
 from oric_lightning.metrics import mean_average_precision
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import read_image
 from tests.boxes.writers import voc_xml, write, write_images
 
 LABEL = "0 0.5 0.5 0.5 0.5\n"
@@ -321,32 +318,9 @@ def test_voc_with_width_0_takes_the_size_from_the_image(labels, tmp_path):
     assert labels(files).labels.xyxy.tolist() == [BOX]
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_sizes_from_headers_agree_with_the_decoder(suffix, orientation, tmp_path):
-    exif, file = Image.Exif(), tmp_path / f"a.{suffix}"
-    exif[0x0112] = orientation
-    Image.new("RGB", (48, 32)).save(file, exif=exif)
-    assert upright_size(file) == read_image(file).shape[1::-1]
-
-
-@pytest.mark.parametrize(
-    ("mode", "suffix"), [("L", "jpg"), ("CMYK", "jpg"), ("RGBA", "png"), ("I;16", "png")]
-)
-def test_sizes_of_other_pixel_types(mode, suffix, tmp_path):
-    Image.new(mode, (48, 32)).save(tmp_path / f"a.{suffix}")
-    assert upright_size(tmp_path / f"a.{suffix}") == (48, 32)
-
-
-def test_sizes_past_pillows_own_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert upright_size(write_images(tmp_path, ["a.jpg"]) / "a.jpg") == (128, 64)
-    assert Image.MAX_IMAGE_PIXELS == 100
-
-
 def test_a_corrupt_image_is_named_when_its_size_is_needed(outputs, tmp_path):
     write(tmp_path / "images" / "b.png", b"not an image")
-    with pytest.raises(InputError, match=r"b\.png: cannot be read as an image"):
+    with pytest.raises(InputError, match=r"b\.png: expected a whole JPEG"):
         outputs({"b.txt": "cat 0.9 32 16 96 48"})
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from oric_lightning.boxes.folders import find_files, read_text
-from oric_lightning.boxes.image_files import IMAGE_SUFFIXES
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import IMAGE_SUFFIXES
 
 
 def class_names(file: Path) -> tuple[str, ...] | None:
