@@ -21,16 +21,19 @@ from filelock import FileLock, Timeout
 from oric_lightning.runtime.errors import InputError
 
 PRIVATE = ".oric"  # holds the lock, the list of our files, and work in progress
-_WRITTEN = "written.json"
 
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """`setting` names the folder in messages. `unlisted` finds our files in a folder that has no list."""
+    """`setting` names the folder in messages. `unlisted` finds our files in a folder that has no list.
+
+    Each `kind` of result has its own list, so a study written into a run's folder leaves the run alone.
+    """
 
     path: Path
     setting: str
     unlisted: Callable[[Path], Collection[str]] = lambda folder: ()
+    kind: str = "written"
 
     @property
     def private(self) -> Path:
@@ -39,7 +42,7 @@ class OutputFolder:
     @property
     def written(self) -> set[str]:
         """The names in the folder that are ours to replace."""
-        listed = self.private / _WRITTEN
+        listed = self.private / f"{self.kind}.json"
         names = json.loads(listed.read_bytes()) if listed.exists() else self.unlisted(self.path)
         return set(names) & {entry.name for entry in self.path.glob("*")}
 
@@ -98,13 +101,13 @@ class OutputFolder:
         plan = self.private / "plan"
         (plan / "earlier").mkdir(parents=True)
         (plan / "new.json").write_text(json.dumps(names), "utf-8")
-        (plan / "earlier.json").write_text(json.dumps(sorted(earlier)), "utf-8")
+        (plan / "earlier.json").write_text(json.dumps([self.kind, sorted(earlier)]), "utf-8")
         swap = plan.rename(self.private / "swap")
         for name in sorted(earlier):
             (self.path / name).rename(swap / "earlier" / name)
         for name in names:
             (draft / name).rename(self.path / name)
-        self._list(names)
+        self._list(self.kind, names)
         swap.rename(plan)  # from here on the new files stand
 
     def _undo(self) -> None:
@@ -115,13 +118,13 @@ class OutputFolder:
                     (self.path / Path(name).name).rename(draft / Path(name).name)
             for entry in (swap / "earlier").iterdir():
                 entry.rename(self.path / entry.name)
-            self._list(json.loads((swap / "earlier.json").read_bytes()))
+            self._list(*json.loads((swap / "earlier.json").read_bytes()))
             swap.rename(plan)
         for leftover in (plan, draft):
             shutil.rmtree(leftover, ignore_errors=True)
 
-    def _list(self, names: Collection[str]) -> None:
-        write_whole(self.private / _WRITTEN, json.dumps(sorted(names)).encode())
+    def _list(self, kind: str, names: Collection[str]) -> None:
+        write_whole(self.private / f"{kind}.json", json.dumps(sorted(names)).encode())
 
 
 def write_whole(path: Path, content: bytes) -> None:

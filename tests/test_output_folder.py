@@ -67,3 +67,17 @@ def test_ctrl_c_waits_for_the_swap(folder, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write(folder, LATER)
     assert contents(folder.path) == LATER | {"notes.txt": b"mine"}
+
+
+def test_one_kind_of_result_leaves_another_alone_even_when_killed(tmp_path):
+    def save(kind, name, text):
+        folder = OutputFolder(tmp_path, "run_dir", kind=kind)
+        with folder.claimed(), folder.replacing() as draft:
+            (draft / name).write_text(text)
+
+    for _ in at_each_write(lambda: save("run", "model", "killed"), tmp_path, kill=True):
+        save("study", "page", "study")
+        save("run", "model", "run")
+        assert contents(tmp_path) == {"page": b"study", "model": b"run"}
+    with pytest.raises(InputError, match="would be replaced"):
+        save("study", "model", "study")
