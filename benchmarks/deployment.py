@@ -69,7 +69,7 @@ def link(files, folder):
 
 def run(bundle, images, names, *options, python):
     """The lines of the bundle's own run.py, in the order of `names`."""
-    command = [python, "-E", bundle / "run.py", images, "--ratio", str(RATIO), *options]
+    command = [python, "-E", bundle / "run.py", images, "--policy", "fixed", "--ratio", str(RATIO), *options]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     lines = {line["image"]: line for line in map(json.loads, output.splitlines())}
     return [lines[name] for name in names]
@@ -128,7 +128,9 @@ def blank_frames(bundle, checkpoint):
     score = checkpoint.score(Boxes.from_detections(["blank"], checkpoint.classes, [Detections.empty()]))[0]
     expected = decisions(FixedRatio(checkpoint.calibration.scores, RATIO), [score] * len(images))
     for precision in ("float32", "float16"):
-        got = list(map(Device(Bundle(bundle, precision, threads=1), budget=RATIO).decide, images))
+        got = list(
+            map(Device(Bundle(bundle, precision, threads=1), budget=Budget("fixed", RATIO)).decide, images)
+        )
         agree = np.sum([decision.offload for decision in got] == expected)
         print(
             f"{precision}: {agree} of {len(images)} blank frames agree; "

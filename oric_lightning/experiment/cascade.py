@@ -9,7 +9,7 @@ import numpy as np
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.metrics import Metric, Ranking
 
-_LEFT_EARLY = np.uint8(2)  # the outcome after kept and offloaded
+LEFT_EARLY = np.uint8(2)  # the outcome after kept and offloaded
 
 
 class Early(NamedTuple):
@@ -42,6 +42,8 @@ class CascadeRanking(Ranking):
         self._scores, self._folds = early.scores, folds
 
     def class_ap(self, choices: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
-        """`choices` are offload masks."""
-        early = deciding_stage(self._scores, self._folds, choices) < self._scores.shape[1] - 1
-        return super().class_ap(np.where(early, _LEFT_EARLY, choices), copies)
+        """Of an offload mask, each fold's threshold tells which images left early."""
+        if choices.dtype == bool:
+            early = deciding_stage(self._scores, self._folds, choices) < self._scores.shape[1] - 1
+            choices = np.where(early, LEFT_EARLY, choices)
+        return super().class_ap(choices, copies)

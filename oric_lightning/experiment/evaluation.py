@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oric_lightning.boxes.pair import Pair
-from oric_lightning.experiment.cascade import CascadeRanking, deciding_stage
+from oric_lightning.experiment.cascade import LEFT_EARLY, CascadeRanking, deciding_stage
 from oric_lightning.experiment.crossval import CrossValidation
 from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top, ratio_needed
-from oric_lightning.runtime.policies import FixedRatio
+from oric_lightning.runtime.budget import Budget
 
 RANDOM_DRAWS = 10
-# A threshold is a policy's business, and the report needs only a few of them.
-REQUESTED_RATIOS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# A policy decides frame by frame, in Python, so it is replayed at only a few ratios.
+REQUESTED_RATIOS = (0.0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 class Curve(NamedTuple):
@@ -29,6 +29,15 @@ class Curve(NamedTuple):
     gain: np.ndarray
 
 
+class Replay(NamedTuple):
+    """The whole system at each of `REQUESTED_RATIOS`, when a device's default policy chooses the images."""
+
+    mean_ap: np.ndarray
+    gain: np.ndarray
+    realised: np.ndarray  # the share of all the images that it offloads
+    by_fold: np.ndarray  # (folds, ratios): that share in each fold
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     """The curves are `routing`, `random` and `oracle` on the detectors' own boxes, and `system` and
@@ -37,12 +46,12 @@ class Evaluation:
     weak: float
     strong: float
     curves: dict[str, Curve]
-    realised: np.ndarray  # (folds, REQUESTED_RATIOS): the share that each fold's thresholds offload
+    device: Replay
     left_early: np.ndarray | None = None  # at each of RATIOS, the share of all images that leave at an exit
 
     def figures(self) -> dict[str, Any]:
         """As metrics.json holds them. An undefined gain is null."""
-        curves = self.curves.items()
+        curves, requested = self.curves.items(), np.array(REQUESTED_RATIOS)
         return {
             "map": {"weak": self.weak, "strong": self.strong}
             | {name: _by_ratio(curve.mean_ap) for name, curve in curves},
@@ -52,7 +61,11 @@ class Evaluation:
                 name: {str(target): ratio_needed(curve.gain, target) for target in (50, 80)}
                 for name, curve in curves
             },
-            "realised_ratio": _by_ratio(self.realised.mean(axis=0), np.array(REQUESTED_RATIOS)),
+            "default_policy": {
+                "map": _by_ratio(self.device.mean_ap, requested),
+                "gain": _by_ratio(self.device.gain, requested),
+            },
+            "realised_ratio": _by_ratio(self.device.realised, requested),
             **({} if self.left_early is None else {"left_early": _by_ratio(self.left_early)}),
         }
 
@@ -86,14 +99,34 @@ def evaluate(
         curves |= {"system": curve(routed, result.scores), "system_random": curve(system, random)}
     else:
         curves |= {"system": curves["routing"], "system_random": curves["random"]}
-    realised = [
-        [
-            _realised(model.calibration.scores, result.scores[result.folds == fold], r)
-            for r in REQUESTED_RATIOS
-        ]
-        for fold, model in enumerate(result.models)
-    ]
-    return Evaluation(weak, strong, curves, np.array(realised), _left_early(result, id_rank))
+    device = _replay(curves["system"].ranking, result, id_rank, weak, strong)
+    return Evaluation(weak, strong, curves, device, _left_early(result, id_rank))
+
+
+def _replay(
+    system: Ranking, result: CrossValidation, id_rank: np.ndarray, weak: float, strong: float
+) -> Replay:
+    """Each fold is one device's stream, in the order of the image ids."""
+    outcomes = np.zeros((len(REQUESTED_RATIOS), len(id_rank)), np.uint8)
+    order, by_fold = np.argsort(id_rank), []
+    merges = isinstance(system, CascadeRanking)  # otherwise leaving early changes no box
+    for fold, model in enumerate(result.models):
+        images = order[result.folds[order] == fold]
+        exits = result.early.scores[images, :-1] if result.early else np.zeros((len(images), 0))
+        frames = list(zip(exits.tolist(), result.scores[images].tolist(), strict=True))
+        for row, ratio in enumerate(REQUESTED_RATIOS):
+            policy = Budget(ratio=ratio).build(model.calibration.scores, model.calibration.rewards)
+            outcomes[row, images] = [_outcome(policy, *frame) for frame in frames]
+        by_fold.append((outcomes[:, images] > 0).mean(axis=1))
+    mean_ap = system.mean_ap(outcomes if merges else outcomes > 0)
+    return Replay(mean_ap, gain(mean_ap, weak, strong), (outcomes > 0).mean(axis=1), np.array(by_fold))
+
+
+def _outcome(policy: Any, exits: list[float], score: float) -> int:
+    for exit_score in exits:
+        if policy.leave("exit", exit_score):
+            return int(LEFT_EARLY)
+    return policy.decide(score)
 
 
 def _left_early(result: CrossValidation, id_rank: np.ndarray) -> np.ndarray | None:
@@ -101,11 +134,6 @@ def _left_early(result: CrossValidation, id_rank: np.ndarray) -> np.ndarray | No
         return None
     scores, masks = result.early.scores, offload_top(result.scores, result.folds, id_rank, RATIOS)
     return np.mean([deciding_stage(scores, result.folds, mask) < scores.shape[1] - 1 for mask in masks], 1)
-
-
-def _realised(calibration: np.ndarray, scores: np.ndarray, ratio: float) -> float:
-    policy = FixedRatio(calibration, ratio)
-    return sum(map(policy.decide, scores.tolist())) / len(scores)
 
 
 def _by_ratio(values: np.ndarray, ratios: np.ndarray = RATIOS) -> dict[str, float | None]:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from oric_lightning.experiment.evaluation import REQUESTED_RATIOS
 from oric_lightning.experiment.run import Run
 
 PERCENTS = (0, 10, 20, 50)
@@ -20,9 +23,14 @@ def summarise(run: Run) -> str:
         "",
         f"{'gain when offloading':22}" + "".join(f"{percent:>6}%" for percent in PERCENTS),
     ]
-    for title, name in rows.items():
-        gains = evaluation.curves[name].gain[list(PERCENTS)]
-        lines.append(
-            f"{title:22}" + "".join(f"{g:z7.1f}" if math.isfinite(g) else f"{'-':>7}" for g in gains)
-        )
+    lines += [_row(title, evaluation.curves[name].gain[list(PERCENTS)]) for title, name in rows.items()]
+    requested = [REQUESTED_RATIOS.index(percent / 100) for percent in PERCENTS]
+    lines += [
+        _row("on a device", evaluation.device.gain[requested]),
+        _row("  % really sent", 100 * evaluation.device.realised[requested]),
+    ]
     return "\n".join([*lines, "", *run.notes]).rstrip()
+
+
+def _row(title: str, values: np.ndarray) -> str:
+    return f"{title:22}" + "".join(f"{v:z7.1f}" if math.isfinite(v) else f"{'-':>7}" for v in values)

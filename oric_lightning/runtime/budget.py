@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from .errors import InputError
 from .policies import FixedRatio, Policy, TokenBucket, TrackingRatio, Values
 
-POLICIES = ("fixed", "tracking", "bucket", "bytes")
+POLICIES = ("tracking", "fixed", "bucket", "bytes")
 
 
 @dataclass(frozen=True)
 class Budget:
-    """fixed and tracking send a share `ratio` of the frames.
+    """tracking sends a share `ratio` of the frames. fixed does too, if they score as the calibration did.
 
     bucket gains `ratio` frames with each frame, and saves up to `depth` frames. bytes gains `rate` bytes with
     each frame, and saves up to `depth` bytes.
     """
 
-    policy: str = "fixed"
+    policy: str = "tracking"
     ratio: float = 0.2
     depth: float | None = None
     rate: float | None = None

@@ -20,6 +20,7 @@ Values = Union[Sequence[float], np.ndarray]
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples cover [0, 1) evenly, however few are taken
 _TIE_TOLERANCE = 2e-3  # relative; four FP16 steps
+_CALIBRATION_FRAMES = 50  # what the calibration counts for when a stream starts
 _ROUNDING = 1e-9  # ten refills of 0.1 must buy one image
 
 
@@ -90,9 +91,11 @@ class FixedRatio:
 
 
 class TrackingRatio(FixedRatio):
-    """Holds the ratio whatever the scores do: the frames sent stay within `slack` + 1 of the budget so far.
+    """The default. Holds the ratio for any order of any scores, and spends it on the best of the last frames.
 
-    It ranks a score among the last `window` scores, and moves the threshold against what it has overspent.
+    With a budget of b = ratio x n after n frames, at most b + min(2 + b / 10, `slack`) have been sent, and at
+    least b - min(2 + 3b / 10, `slack`). Between those, it ranks a score among the last `window` scores, and
+    moves the threshold against what it has overspent.
     """
 
     def __init__(self, scores: Values, ratio: float, window: int = 500, slack: float = 20) -> None:
@@ -101,26 +104,46 @@ class TrackingRatio(FixedRatio):
             raise InputError(
                 f"Expected a window of at least 1 and a slack above 0, got {window} and {slack}."
             )
-        self._slack, self._overspent = slack, 0.0
-        # The calibration fills the window at first, and leaves it evenly rather than lowest first.
-        picks = (np.arange(window) * _GOLDEN % 1 * len(self._rank.ordered)).astype(int)
-        self._recent = deque(self._rank.ordered[pick] for pick in picks)
+        self._window, self._slack = window, slack
+        self._budget = self._overspent = 0.0
+        # A few quantiles of the calibration start the window, so that a new scene soon outweighs them.
+        # They leave it evenly, not lowest first.
+        count, ordered = min(window, _CALIBRATION_FRAMES), self._rank.ordered
+        places = np.argsort(np.arange(count) * _GOLDEN % 1) + 0.5
+        self._recent = deque(ordered[int(place / count * len(ordered))] for place in places)
         self._sorted = sorted(self._recent)
 
     def _spend(self, score: float, early: bool) -> bool:
-        ratio, rank = self._ratio, self._rank(score, self._sorted, early)
-        # The share to send runs from none, when `slack` frames ahead, to all, when as many behind.
-        # The cube keeps a small saving from being spent on poor frames.
-        used = max(-1.0, min(self._overspent / self._slack, 1.0))
-        share = ratio * (1 - used) if used > 0 else ratio - (1 - ratio) * used**3
-        offload = rank > 1 - share if 0 < ratio < 1 else ratio == 1
+        offload = self._rank(score, self._sorted, early) > 1 - self._share()
         if early and not offload:
             return False
-        self._overspent += offload - ratio
-        del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
+        self._budget += self._ratio
+        self._overspent += offload - self._ratio
+        if len(self._recent) == self._window:
+            del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
         self._recent.append(score)
         insort(self._sorted, score)
         return offload
+
+    def _margins(self) -> tuple[float, float]:
+        """How many frames it may run ahead of the budget, and behind."""
+        return min(2 + 0.1 * self._budget, self._slack), min(2 + 0.3 * self._budget, self._slack)
+
+    def _share(self) -> float:
+        """The share of the ranks to send now: none at the limit ahead, and all at the limit behind."""
+        ratio, overspent, (ahead, behind) = self._ratio, self._overspent, self._margins()
+        if ratio in (0, 1):
+            return ratio
+        if overspent + 1 - ratio > ahead - _ROUNDING:
+            return 0.0
+        if overspent - ratio < _ROUNDING - behind:
+            return 1.0
+        # With these powers, a small debt passes over few good frames, and a small saving buys few poor ones.
+        if overspent > 0:
+            return ratio * (1 - (overspent / ahead) ** 2)
+        saved = -overspent / behind
+        share = ratio * (1 + saved / 2)
+        return share + (1 - share) * saved**4
 
 
 class Bucket:

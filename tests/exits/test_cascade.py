@@ -16,6 +16,7 @@ from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.metrics.gain import offload_top
 from oric_lightning.metrics.ranking import mean_average_precision
 from oric_lightning.rewards import Reward, moric
+from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.errors import InputError
 from tests.builders import awkward_pair, learnable_pair
 from tests.exits.methods import cascade_method
@@ -88,6 +89,19 @@ def test_the_system_does_not_merge_an_image_that_left_early(run):
     boxes = returned((result.local, result.offloaded, result.early.boxes), np.where(early, 2, mask))
     expected = mean_average_precision(boxes, run.pair.labels)
     assert run.evaluation.curves["system"].mean_ap[50] == pytest.approx(expected)
+
+
+def test_the_default_policy_is_replayed_through_the_exits(run):
+    result, outcome = run.result, np.zeros(len(run.pair), int)
+    policies = [Budget(ratio=0.5).build(*model.calibration[1:]) for model in result.models]
+    for image in np.argsort(run.pair.labels.images):
+        policy = policies[result.folds[image]]
+        early = any(policy.leave("exit", score) for score in result.early.scores[image, :-1])
+        outcome[image] = 2 if early else policy.decide(result.scores[image])
+    boxes = returned((result.local, result.offloaded, result.early.boxes), outcome)
+    expected = mean_average_precision(boxes, run.pair.labels)
+    assert set(outcome) == {0, 1, 2}
+    assert run.figures()["default_policy"]["map"]["0.5"] == pytest.approx(expected)
 
 
 def test_a_test_folds_labels_change_no_exit(data, run):

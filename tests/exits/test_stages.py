@@ -76,7 +76,7 @@ def counting(device):
 
 
 def test_the_layers_after_an_exit_run_only_if_the_server_fails(cascade):
-    device, staying = Device(cascade.bundle, budget=0.5), Device(cascade.bundle, budget=0.0)
+    device, staying = Device(cascade.bundle, budget=Budget("fixed", 0.5)), Device(cascade.bundle, budget=0.0)
     ran, left = counting(device), 0
     for image in cascade.images:
         ran.clear()

@@ -47,7 +47,10 @@ def test_the_page_holds_the_runs_figures_with_the_two_systems_apart(tmp_path):
         shown = [float(text.replace("\N{MINUS SIGN}", "-")) for text in gains]
         assert shown == pytest.approx([*expected, figures["area"][name]], abs=0.051)
         assert [half, most] == [f"{ratio:.0%}" for ratio in figures["ratio_needed"][name].values()]
-    assert cells(page, "20%")[0] == f"{figures['realised_ratio']['0.2']:.1%}"
+    realised, _, on_device, top = cells(page, "20%")
+    assert realised == f"{figures['realised_ratio']['0.2']:.1%}"
+    assert float(on_device) == pytest.approx(figures["default_policy"]["gain"]["0.2"], abs=0.051)
+    assert float(top) == pytest.approx(figures["gain"]["system"]["0.2"], abs=0.051)
     assert "no pixels" in page.text_content()
 
 

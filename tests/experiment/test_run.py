@@ -15,6 +15,7 @@ from oric_lightning.experiment.run import run_experiment
 from oric_lightning.experiment.run_files import write_run_files
 from oric_lightning.experiment.summary import summarise
 from oric_lightning.experiment.tables import write_table
+from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.errors import InputError
 from tests.builders import awkward_pair, learnable_pair
 from tests.methods import maps_for, quick_method
@@ -67,9 +68,19 @@ def test_the_estimator_lands_between_random_and_the_oracle(finished):
     assert gain["random"] + 10 < gain["routing"] < gain["oracle"]
 
 
-def test_thresholds_offload_about_the_requested_share(finished):
-    for requested, realised in finished[0].figures()["realised_ratio"].items():
-        assert realised == pytest.approx(float(requested), abs=0.12)
+@pytest.mark.parametrize("ratio", [0.05, 0.2])
+def test_the_device_figures_are_those_of_the_default_policy_on_each_fold(finished, ratio):
+    run, _ = finished
+    result, labels, figures = run.result, run.pair.labels, run.figures()
+    policies = [Budget(ratio=ratio).build(*model.calibration[1:]) for model in result.models]
+    stream = sorted(zip(labels.images, result.folds, result.scores, strict=True))
+    sent = {image: policies[fold].decide(score) for image, fold, score in stream}
+    offload = [sent[image] for image in labels.images]
+    expected = pycocotools_map(mixed(result.local, result.offloaded, offload), labels)
+    assert figures["default_policy"]["map"][str(ratio)] == pytest.approx(expected, abs=1e-9)
+    assert figures["realised_ratio"][str(ratio)] == np.mean(offload) == pytest.approx(ratio, abs=0.03)
+    (row,) = (line for line in summarise(run).splitlines() if line.startswith("on a device"))
+    assert float(row.split()[-2]) == pytest.approx(figures["default_policy"]["gain"]["0.2"], abs=0.051)
 
 
 def test_the_checkpoint_holds_the_final_model(finished):

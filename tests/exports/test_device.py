@@ -20,6 +20,7 @@ from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.sources import Frame, Source
 from oric_lightning.runtime.stream import Limits
+from tests.runtime.test_policies import within_slack
 from tests.server.fake import ShadeDetector, encoded, picture
 
 
@@ -39,7 +40,7 @@ def assert_right_boxes(device, results):
 
 
 def test_the_ratio_can_change_between_frames(saved):
-    device, weak = Device(saved.bundle), saved.pair.weak
+    device, weak = Device(saved.bundle, budget=Budget("fixed")), saved.pair.weak
     held_out = [weak.detections(weak.images.index(name)) for name in saved.model.calibration.images]
     for ratio in (0.2, 0.7, 0, 1):
         device.ratio = ratio
@@ -50,6 +51,15 @@ def test_the_ratio_can_change_between_frames(saved):
         device.ratio = 20
     with pytest.raises(InputError, match="can change their ratio"):
         Device(saved.bundle, budget=Budget("bucket", depth=3)).ratio = 0.5
+
+
+@pytest.mark.parametrize("ratio", [0.01, 0.2])
+def test_a_device_keeps_its_budget_on_one_scene_and_in_any_order(saved, ratio):
+    weak, scorer = saved.pair.weak, Device(saved.bundle)
+    rising = sorted(map(weak.detections, range(200)), key=lambda boxes: scorer.decide(boxes=boxes).score)
+    for frames in (rising, rising[::-1], rising[:2] * 100, rising[-2:] * 100):
+        device = Device(saved.bundle, budget=ratio)
+        assert within_slack([device.decide(boxes=boxes).offload for boxes in frames], ratio)
 
 
 def test_a_bucket_of_bytes_is_used_and_never_exceeded(saved):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.policies import Bucket, FixedRatio, TokenBucket, TrackingRatio
 from oric_lightning.runtime.prices import DISCOUNT, expected_rewards, level_values
@@ -51,11 +52,54 @@ def test_ties_keep_the_ratio_even_when_the_device_rounds_them(kind, tied, device
         assert decisions(kind(calibration, ratio), scores).mean() == pytest.approx(ratio, abs=0.02)
 
 
-@pytest.mark.parametrize("ratio", [0.02, 0.2, 0.9])
-@pytest.mark.parametrize("drift", [np.sort, lambda s: np.sort(s)[::-1], lambda s: s + 5, np.zeros_like])
-def test_tracking_stays_within_its_slack_at_every_frame(ratio, drift):
-    sent = decisions(TrackingRatio(sample(300, 0)[0], ratio, slack=20), drift(sample(1400, 1)[0]))
-    assert np.abs(np.cumsum(sent - ratio)).max() <= 21
+def within_slack(sent, ratios):
+    """The default's promise, after every frame."""
+    budget, count = np.cumsum(np.broadcast_to(ratios, len(sent))), np.cumsum(sent)
+    slack = np.minimum(2 + budget / 10, 20)
+    return ((count <= budget + slack) & (count >= np.maximum(0.8 * budget - slack, budget - 20))).all()
+
+
+ORDERS = {
+    "rising": np.sort,
+    "falling": lambda s: np.sort(s)[::-1],
+    "all high": lambda s: s + 5,
+    "all low": lambda s: s - 5,
+    "equal": np.zeros_like,
+    "one noisy scene": lambda s: 0.9 + 1e-3 * s,
+    "sawtooth": lambda s: np.arange(len(s)) % 700,
+    "night, then day": lambda s: np.where(np.arange(len(s)) < 1000, -np.arange(len(s)), np.arange(len(s))),
+}
+
+
+@pytest.mark.parametrize("ratio", [0.001, 0.01, 0.05, 0.2, 0.5, 0.97])
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_default_keeps_its_promise_at_every_frame(ratio, order):
+    policy = Budget(ratio=ratio).build(*sample(300, 0))
+    assert within_slack(decisions(policy, ORDERS[order](sample(2000, 1)[0])), ratio)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_promise_holds_against_scores_that_watch_the_policy(seed):
+    """Each run of frames pushes the policy to one limit, through exits too, while the ratio changes."""
+    rng = np.random.default_rng(seed)
+    policy, sent, ratios, extreme = Budget().build(*sample(rng.integers(1, 300), seed)), [], [], 1.0
+    for _ in range(8):
+        policy.ratio, sign = rng.choice([0, 0.01, 0.1, rng.random(), 1]), rng.choice([-1, 1])
+        for _ in range(rng.integers(1, 400)):
+            extreme += not (sent and sent[-1] == (sign > 0))  # go further whenever it resists
+            sent.append(policy.leave("exit", sign * extreme) or policy.decide(sign * extreme))
+            ratios.append(policy.ratio)
+    assert within_slack(sent, ratios)
+
+
+@pytest.mark.parametrize("ratio", [0.05, 0.2])
+def test_the_default_earns_nearly_what_the_top_scores_do(ratio):
+    earned = best = 0.0
+    for seed in range(10):
+        scores = sample(600, 100 + seed)[0]
+        sent, worth = decisions(Budget(ratio=ratio).build(*sample(250, seed)), scores), scores**4
+        earned, best = earned + worth[sent].sum(), best + np.sort(worth)[-sent.sum() :].sum()
+    assert earned > 0.97 * best
 
 
 def test_tracking_still_picks_the_best_after_a_shift():

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 from matplotlib.ticker import PercentFormatter
 
-from oric_lightning.experiment.evaluation import REQUESTED_RATIOS
+from oric_lightning.experiment.evaluation import REQUESTED_RATIOS, Evaluation
 from oric_lightning.experiment.report import gallery
 from oric_lightning.experiment.report.bootstrap import RESAMPLES, Bands, bootstrap
 from oric_lightning.experiment.report.html import write_page
@@ -44,8 +44,8 @@ def write_report(run: Run, config: Mapping[str, Any], path: Path) -> None:
         **describe(run, config, bands),
         steps=steps,
         ratio=HEADLINE_RATIO,
-        plots=_gain_plots(bands) | {"realised": _realised_plot(run.evaluation.realised)},
-        realised=zip(REQUESTED_RATIOS, run.evaluation.realised.T, strict=True),
+        plots=_gain_plots(bands) | {"realised": _realised_plot(run.evaluation.device.by_fold)},
+        device=_device_rows(run.evaluation, bands.in_gain),
         classes=class_effects(run, HEADLINE_RATIO),
         examples=gallery.pick_examples(run),
         gallery=gallery,
@@ -106,6 +106,22 @@ def _gain_plots(bands: Bands) -> dict[str, bytes]:
     for axes in panels.values():
         axes.set_ylim(low.min(), high.max())
     return {name: as_svg(axes) for name, axes in panels.items()}
+
+
+def _device_rows(evaluation: Evaluation, in_gain: bool) -> dict[float, dict[str, Any]]:
+    """By requested ratio: the default policy's figures, beside those of the top scores."""
+    device, top = evaluation.device, evaluation.curves["system"]
+    values, top_values = (part.gain if in_gain else 100 * part.mean_ap for part in (device, top))
+    return {
+        ratio: {
+            "realised": device.realised[column],
+            "folds": device.by_fold[:, column],
+            "value": values[column],
+            "top": top_values[round(100 * ratio)],
+        }
+        for column, ratio in enumerate(REQUESTED_RATIOS)
+        if ratio
+    }
 
 
 def _realised_plot(realised: np.ndarray) -> bytes:
