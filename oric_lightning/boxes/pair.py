@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,6 +60,18 @@ class Pair:
             true_labels=None if self.true_labels is None else self.true_labels.take(indices),
             labelled=None if self.labelled is None else self.labelled[indices],
         )
+
+    def digest(self) -> str:
+        """Changes with anything that training reads from the pair, and not with where its files are."""
+        frames = self.frames
+        content = hashlib.sha256(repr((frames.ids, self.labels.classes, self.teacher)).encode())
+        arrays = [frames.groups, frames.clip, frames.position, self.labelled]
+        for boxes in (self.labels, self.weak, self.strong, self.true_labels):
+            if boxes is not None:
+                arrays += [boxes.offsets, boxes.xyxy, boxes.class_id, boxes.score, boxes.kind]
+        for array in arrays:
+            content.update(b"none" if array is None else np.ascontiguousarray(array).data)
+        return content.hexdigest()[:24]
 
     @property
     def files(self) -> tuple[Path, ...] | None:

@@ -6,9 +6,9 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.kernels import kernel
 from oric_lightning.metrics.matching import FALSE_POSITIVE, counted, match, overlap
 from oric_lightning.metrics.metric import COCO, Metric
 from oric_lightning.metrics.precision import average_precision
@@ -79,7 +79,7 @@ def _mean_ap(hit: np.ndarray, class_id: np.ndarray, objects: np.ndarray, metric:
     return float(np.mean(aps)) if aps else 0.0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _classify(
     boxes: tuple[np.ndarray, np.ndarray, np.ndarray],
     labels: tuple[np.ndarray, np.ndarray, np.ndarray],

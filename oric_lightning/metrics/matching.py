@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from oric_lightning.boxes.table import Boxes, Kind
+from oric_lightning.kernels import kernel
 from oric_lightning.metrics.metric import COCO, Metric
 
 FALSE_POSITIVE = -1
@@ -35,7 +35,7 @@ def counted(labels: Boxes, metric: Metric = COCO) -> np.ndarray:
     return labels.kind == Kind.NORMAL if metric.is_coco else labels.kind != Kind.DIFFICULT
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def overlap(box: np.ndarray, label: np.ndarray, crowd: bool) -> float:
     """IoU; against a crowd, the share of the box that lies inside it."""
     width = min(box[2], label[2]) - max(box[0], label[0])
@@ -47,7 +47,7 @@ def overlap(box: np.ndarray, label: np.ndarray, crowd: bool) -> float:
     return shared / (area if crowd else area + (label[2] - label[0]) * (label[3] - label[1]) - shared)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _match_coco(
     offsets: np.ndarray,
     xyxy: np.ndarray,
@@ -93,7 +93,7 @@ def _match_coco(
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _match_yolov5(
     offsets: np.ndarray,
     xyxy: np.ndarray,

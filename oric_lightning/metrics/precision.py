@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
+
+from oric_lightning.kernels import kernel
 
 _RECALLS = np.linspace(0, 1, 101)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def average_precision(ranks: np.ndarray, found: int, listed: int, objects: int, coco: bool) -> float:
     """AP of a list of `listed` boxes whose true positives stand at `ranks[:found]`, counted from 1.
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.kernels import kernel
 from oric_lightning.metrics.matching import IGNORED, counted, match
 from oric_lightning.metrics.metric import COCO, Metric
 from oric_lightning.metrics.precision import average_precision
@@ -109,7 +109,7 @@ def mean_average_precision(boxes: Boxes, labels: Boxes, metric: Metric = COCO) -
     return Ranking(labels, boxes, boxes.where(np.zeros(len(boxes), bool)), metric).extremes()[0]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable counting sort of keys below `count`: the order, and where each key starts in it."""
     offsets = np.zeros(count + 1, np.int64)
@@ -125,7 +125,7 @@ def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return order, offsets
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _class_ap(
     class_offsets: np.ndarray,
     image: np.ndarray,

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from oric_lightning.kernels import kernel
 from oric_lightning.metrics.precision import average_precision
 from oric_lightning.metrics.ranking import Ranking, group_by
 from oric_lightning.runtime.errors import InputError
@@ -76,7 +76,7 @@ def _map_change(ranking: Ranking, base: np.ndarray, wanted: np.ndarray) -> np.nd
     return np.mean(changes, axis=0)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _level_change(
     class_offsets: np.ndarray,
     image: np.ndarray,
@@ -147,7 +147,7 @@ def _level_change(
     return result
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _merge(
     hits: np.ndarray,
     hit_ranks: np.ndarray,

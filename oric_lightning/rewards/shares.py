@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.kernels import kernel
 from oric_lightning.metrics.matching import overlap
 from oric_lightning.metrics.ranking import Ranking
 
@@ -33,7 +33,7 @@ def _stand_ins(boxes: Boxes, weak: Boxes) -> np.ndarray:
     return _nearest(boxes.offsets, boxes.xyxy, boxes.class_id, weak.offsets, weak.xyxy, weak.class_id)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _nearest(
     offsets: np.ndarray,
     xyxy: np.ndarray,
@@ -55,7 +55,7 @@ def _nearest(
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _worth(class_offsets: np.ndarray, offloaded: np.ndarray, hit: np.ndarray) -> np.ndarray:
     """What inserting each box into the weak list adds to the sum of the precisions at its true positives."""
     worth = np.empty(len(hit))
