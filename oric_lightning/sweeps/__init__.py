@@ -1,1 +1,1 @@
-"""Searching an estimator's settings: the space, one trial, the list of trials, and their ranking."""
+"""Searching an estimator's settings: the space, the sweep, its trials, and their ranking."""

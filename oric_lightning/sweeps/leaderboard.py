@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from oric_lightning.experiment.tables import aligned, shown, write_rows
-from oric_lightning.sweeps.ledger import Trial, read_error, read_figures
+from oric_lightning.sweeps.ledger import Trial
 from oric_lightning.sweeps.space import Settings
 
 RATIOS = {"gain_10": "0.1", "gain_20": "0.2", "gain_50": "0.5"}
@@ -19,6 +19,7 @@ SYSTEM = {
     "system_random_area": ("area", "system_random"),
 }
 SHOWN_ROWS = 30
+FILES = TABLE, TEXT = "leaderboard.csv", "leaderboard.txt"
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,13 @@ class Leaderboard:
         entries: dict[str, Entry] = {}
         self.failures: dict[str, list[str]] = {}  # the error's last words -> folders
         for trial in trials:
-            if figures := read_figures(trial.folder):
+            if figures := trial.figures():
                 settings = {key: value for key, value in trial.settings.items() if key != "seed"}
                 entry = entries.setdefault(str(settings), Entry(settings, [], []))
                 entry.folders.append(trial.folder.name)
                 entry.figures.append(figures)
             else:
-                reason = (
-                    (read_error(trial.folder) or "It did not finish.").partition("\n\nTraceback")[0].strip()
-                )
-                self.failures.setdefault(reason, []).append(trial.folder.name)
+                self.failures.setdefault(trial.failure(), []).append(trial.folder.name)
         self.entries = sorted(entries.values(), key=_best_first)
 
     @property
@@ -70,12 +68,22 @@ class Leaderboard:
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {"rank": rank, "runs": " ".join(entry.folders), **entry.columns(), **entry.settings}
+            {"rank": rank, "folders": " ".join(entry.folders), "runs": len(entry.folders)}
+            | entry.columns()
+            | entry.settings
             for rank, entry in enumerate(self.entries, 1)
         ]
 
-    def write(self, path: Path) -> None:
-        write_rows(path, self.rows())
+    def report(self, retraining_command: Callable[[Settings], str]) -> str:
+        lines = ["Gain from routing alone, cross-validated; `area` is its mean over all ratios.", str(self)]
+        if winner := self.winner:
+            command = retraining_command(winner.settings)
+            lines += ["", _headline(winner), "To retrain it on all the images:", f"  {command}"]
+        return "\n".join([*lines, ""])
+
+    def write(self, report: str, folder: Path) -> None:
+        write_rows(folder / TABLE, self.rows())
+        (folder / TEXT).write_text(report, "utf-8")
 
     def __str__(self) -> str:
         lines = _aligned(self.rows()[:SHOWN_ROWS])
@@ -85,11 +93,11 @@ class Leaderboard:
         return "\n".join(lines)
 
 
-def headline(winner: Entry) -> str:
+def _headline(winner: Entry) -> str:
     """The winner's figures on the images that took no part in the search."""
     reserved = winner.figures[0]["reserved"]
-    runs, count = ", ".join(winner.folders), len(reserved["images"])
-    lead = f"The winner (run {runs}), on {count:,} reserved images that neither trained nor chose it"
+    folders, count = ", ".join(f"{name}/" for name in winner.folders), len(reserved["images"])
+    lead = f"The winner (in {folders}), on {count:,} reserved images that neither trained nor chose it"
     area, error = winner.mean("reserved", "area"), winner.mean("reserved", "area_error")
     if area is None:
         return f"{lead}: gain is undefined, because the strong detector is no better on them."

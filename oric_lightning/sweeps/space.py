@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from oric_lightning.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from optuna.distributions import BaseDistribution
+    from optuna.distributions import FloatDistribution, IntDistribution
+
+    Range = FloatDistribution | IntDistribution
 
 METRIC = {"name": "gain/area", "goal": "maximize"}
 METHODS = ("grid", "bayes", "random")
@@ -24,16 +26,9 @@ RANDOM_TRIALS = 8  # that start a Bayesian search
 Settings = dict[str, str]  # key -> value, as they are typed in an override
 
 
-class Range(NamedTuple):
-    low: float
-    high: float
-    log: bool = False
-    whole: bool = False
-
-
 @dataclass(frozen=True)
 class Space:
-    parameters: Mapping[str, Sequence[str] | Range] = field(default_factory=dict)
+    parameters: Mapping[str, list[str] | Range] = field(default_factory=dict)
     method: str = "grid"
     fixed: Sequence[str] = ()  # overrides that every trial gets
     trials: int | None = None  # W&B's `run_cap`
@@ -48,10 +43,13 @@ class Space:
     def propose(self, past: Sequence[tuple[Settings, float | None]], count: int) -> list[Settings]:
         """The next trials. They depend on `past` alone, so a resumed search goes on as it would have."""
         import optuna
-        from optuna.trial import TrialState
+        from optuna.distributions import BaseDistribution, CategoricalDistribution
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        distributions = {key: _distribution(values) for key, values in self.parameters.items()}
+        distributions: dict[str, BaseDistribution] = {
+            key: CategoricalDistribution(values) if isinstance(values, list) else values
+            for key, values in self.parameters.items()
+        }
         sampler = (
             optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=len(past))
             if self.method == "bayes"
@@ -63,7 +61,6 @@ class Space:
         for settings, area in past:
             try:
                 trial = optuna.trial.create_trial(
-                    state=TrialState.COMPLETE,
                     value=worst if area is None else area,
                     params={key: _parsed(settings[key], values) for key, values in self.parameters.items()},
                     distributions=distributions,
@@ -117,17 +114,16 @@ def _parameter(spec: Mapping[str, Any]) -> list[str] | Range:
             raise ValueError
 
         return [_as_override(value) for value in values]
+    from optuna.distributions import FloatDistribution, IntDistribution
+
+    low, high = float(spec["min"]), float(spec["max"])
+    if not math.isfinite(high - low):
+        raise ValueError
     whole = isinstance(spec["min"], int) and isinstance(spec["max"], int)
     kind = spec.get("distribution", "int_uniform" if whole else "uniform")
-    log, whole = {
-        "uniform": (False, False),
-        "int_uniform": (False, True),
-        "log_uniform_values": (True, False),
-    }[kind]
-    low, high = float(spec["min"]), float(spec["max"])
-    if not -math.inf < low <= high < math.inf or (log and low <= 0):
-        raise ValueError
-    return Range(low, high, log, whole)
+    if kind == "int_uniform":
+        return IntDistribution(int(low), int(high))
+    return FloatDistribution(low, high, log={"uniform": False, "log_uniform_values": True}[kind])
 
 
 def _as_override(value: Any) -> str:
@@ -138,30 +134,20 @@ def _as_override(value: Any) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _listed(key: str, values: Sequence[str] | Range) -> Sequence[object]:
-    if not isinstance(values, Range):
+def _listed(key: str, values: list[str] | Range) -> Sequence[object]:
+    if isinstance(values, list):
         return list(dict.fromkeys(values))
-    if not values.whole:
+    if isinstance(values.low, float):
         raise InputError(f"A grid cannot cover the range of {key}. List its `values`, or use method: bayes.")
-    return range(int(values.low), int(values.high) + 1)
+    return range(values.low, int(values.high) + 1)
 
 
-def _distribution(values: Sequence[str] | Range) -> BaseDistribution:
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-
-    if not isinstance(values, Range):
-        return CategoricalDistribution(values)
-    if values.whole:
-        return IntDistribution(int(values.low), int(values.high))
-    return FloatDistribution(values.low, values.high, values.log)
-
-
-def _typed(value: Any, values: Sequence[str] | Range) -> str:
-    if isinstance(values, Range) and not values.whole:
+def _typed(value: Any, values: list[str] | Range) -> str:
+    if isinstance(value, float) and not isinstance(values, list):
         # Three digits are easy to retype, and finer steps are lost in the noise of training.
         return str(min(max(float(f"{value:.3g}"), values.low), values.high))
     return str(value)
 
 
-def _parsed(text: str, values: Sequence[str] | Range) -> str | float:
-    return text if not isinstance(values, Range) else int(text) if values.whole else float(text)
+def _parsed(text: str, values: list[str] | Range) -> str | float:
+    return text if isinstance(values, list) else float(text)

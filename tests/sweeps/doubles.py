@@ -1,6 +1,7 @@
 """Classes that the tests name in overrides."""
 
 import os
+import time
 from pathlib import Path
 
 from datamodules.demo import demo_detector
@@ -35,6 +36,14 @@ class DyingMLP(MLP):
         if arguments["dropout"] == 0:
             os._exit(9)
         super().__init__(spec, **arguments)
+
+
+class EndlessMLP(MLP):
+    """Makes a file, and never gets ready."""
+
+    def __init__(self, spec, log, **arguments):
+        Path(log).touch()
+        time.sleep(600)
 
 
 class WatchedCNN(CNN):

@@ -30,7 +30,7 @@ def grid(saved, tmp_path_factory):
 
 def test_the_winner_is_ranked_first_and_its_command_retrains_it_whole(grid, tmp_path):
     rows = table(grid / "leaderboard.csv")
-    areas = {row["runs"]: figures(grid / row["runs"])["area"]["routing"] for row in rows}
+    areas = {row["folders"]: figures(grid / row["folders"])["area"]["routing"] for row in rows}
     assert [float(row["area"]) for row in rows] == sorted(areas.values(), reverse=True)
     assert figures(grid / "0")["steps"]["folds"] == [[], [], []]
 
@@ -43,7 +43,7 @@ def test_the_winner_is_ranked_first_and_its_command_retrains_it_whole(grid, tmp_
 
 
 def test_the_headline_is_the_winners_checkpoint_on_the_reserved_images(grid):
-    winner = grid / table(grid / "leaderboard.csv")[0]["runs"]
+    winner = grid / table(grid / "leaderboard.csv")[0]["folders"]
     reserved = figures(winner)["reserved"]
     assert len(reserved["images"]) == 20
     assert not set(reserved["images"]) & {row["image"] for row in table(winner / "scores.csv")}
@@ -127,7 +127,7 @@ def test_the_oracle_is_listed_but_cannot_win(saved, tmp_path):
 
 def test_a_failed_trial_loses_no_other(saved, tmp_path, capsys):
     train(tmp_path, "-m", *saved, *MLP, f"{RATE}=-1,0.01", "logger=none")
-    assert [row["runs"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
+    assert [row["folders"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
     assert "Failed: 0. Expected at least 1 epoch" in capsys.readouterr().out
 
 

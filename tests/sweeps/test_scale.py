@@ -107,7 +107,7 @@ def test_a_faulty_trainer_setting_is_refused(maps, trainer):
 def test_a_worker_that_dies_loses_only_its_own_trial(saved, tmp_path):
     dying = ["estimator.network._target_=tests.sweeps.doubles.DyingMLP", "estimator.network.dropout=0,0.1"]
     train(tmp_path, "-m", *saved, *MLP, *dying, "logger=none", *JOBLIB)
-    assert [row["runs"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
+    assert [row["folders"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
     assert "TerminatedWorkerError" in (tmp_path / "0/error.txt").read_text()
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from optuna.distributions import FloatDistribution
 from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
 
 from oric_lightning.cli.main import main
 from oric_lightning.cli.multirun import TRIAL, shipped_sweeps, sweep_file
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.sweeps.space import Range, Space, read_space
+from oric_lightning.sweeps.space import Space, read_space
 from tests.sweeps.recorded import recorded_runs
 
 
@@ -115,7 +116,7 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, text, cause):
 
 def test_bayesian_search_closes_in_where_random_search_does_not():
     def late_distance(method):
-        space, past = Space({"rate": Range(1e-6, 1, log=True), "kind": ["a", "b"]}, method), []
+        space, past = Space({"rate": FloatDistribution(1e-6, 1, log=True), "kind": ["a", "b"]}, method), []
         while len(past) < 36:
             proposed = space.propose(past, 2)
             past += [(point, -abs(math.log10(float(point["rate"])) + 2)) for point in proposed]
