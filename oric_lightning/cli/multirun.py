@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 from oric_lightning.cli.overrides import GROUPS, as_hydra_reads
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.sweeps.space import Settings, Space, read_space
+from oric_lightning.sweeps.space import Settings, Space, read_space, section_of
 
 SHIPPED = GROUPS / "sweep"
 FLAGS = ("-m", "--multirun")
@@ -40,10 +40,6 @@ def sweep_file(name: str) -> Path:
 
 def key_of(override: str) -> str:
     return override.partition("=")[0]
-
-
-def section_of(key: str) -> str:
-    return key.lstrip("+~").replace("/", ".").partition(".")[0]
 
 
 @dataclass(frozen=True)

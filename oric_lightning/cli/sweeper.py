@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import shlex
 import sys
 from collections.abc import Sequence
@@ -18,10 +19,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from datamodules.cache import digest
-from oric_lightning.cli.config import refuse_missing, run_dir, run_task
+from oric_lightning.cli.config import build_pair, refuse_missing, run_dir, run_task, taps_of
 from oric_lightning.cli.launchers import Task, choose_launcher
 from oric_lightning.cli.multirun import Request, quoted
 from oric_lightning.cli.overrides import explain, refuse_wrong_types
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.ledger import Trial
 from oric_lightning.sweeps.space import Settings
@@ -94,6 +96,10 @@ class Sweeper:
             refuse_wrong_types(config, overrides, compose)
             self.types_checked = True
         return _fingerprint(config)
+
+    def origin(self, settings: Settings) -> Origin:
+        config = self.loader.load_sweep_config(self.config, self.plan.overrides(settings))
+        return Origin.of(build_pair(config, taps_of(config), notes_to=io.StringIO())[0])
 
     def launch(self, trials: Sequence[Trial]) -> None:
         size = self.config.hydra.sweeper.max_batch_size or len(trials)

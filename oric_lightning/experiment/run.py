@@ -15,6 +15,7 @@ from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_validate
 from oric_lightning.experiment.evaluation import Evaluation, evaluate
 from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.metrics import Ranking
 
 
@@ -28,6 +29,7 @@ class Run:
     evaluation: Evaluation
     seconds: dict[str, float]
     reserved: dict[str, Any] | None = None  # a trial's figures on the images that the sweep sets aside
+    origin: Origin | None = None  # a trial's covers those images too
 
     @property
     def notes(self) -> list[str]:
@@ -67,6 +69,7 @@ class Run:
                 "final": self.result.final and self.result.final.refiner.steps,
             },
             **({"reserved": self.reserved} if self.reserved else {}),
+            "origin": (self.origin or Origin.of(self.pair))._asdict(),
             "seconds": self.seconds,
             "notes": [*self.pair.notes, *self.notes],
         }

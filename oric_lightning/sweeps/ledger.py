@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.output_folder import OutputFolder, write_whole
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.space import Settings
@@ -45,6 +46,13 @@ class Trial:
     def area(self) -> float | None:
         figures = self.figures()
         return figures["area"]["routing"] if figures else None
+
+    def origin(self) -> Origin | None:
+        """Known once it has finished."""
+        figures = self.figures()
+        if figures and "origin" not in figures:
+            raise InputError(f"{self.folder} is from a version that did not record its data. Change run_dir.")
+        return Origin(**figures["origin"]) if figures else None
 
     def fail(self, error: Exception) -> None:
         text = str(error)

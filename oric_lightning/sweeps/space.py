@@ -74,6 +74,10 @@ class Space:
         ]
 
 
+def section_of(key: str) -> str:
+    return key.lstrip("+~").replace("/", ".").partition(".")[0]
+
+
 def read_sweep_file(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(path.read_bytes())

@@ -10,16 +10,23 @@ from typing import Protocol
 
 from filelock import FileLock
 
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.output_folder import PRIVATE, OutputFolder
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.leaderboard import FILES, Leaderboard
 from oric_lightning.sweeps.ledger import Ledger, Trial
-from oric_lightning.sweeps.space import Settings, Space
+from oric_lightning.sweeps.space import Settings, Space, section_of
+
+# Trials that differ in these may differ in their data.
+DATA = ("data", "weak", "strong", "input", "seed", "experiment")
 
 
 class Runner(Protocol):
     def fingerprint(self, settings: Settings) -> str:
         """Of all the settings that a trial's result depends on."""
+
+    def origin(self, settings: Settings) -> Origin:
+        """What a trial would be made from now."""
 
     def launch(self, trials: Sequence[Trial]) -> None:
         """Have `attempt` called for each trial's folder, and wait for them all."""
@@ -29,10 +36,7 @@ class Sweep:
     def __init__(self, output: OutputFolder, space: Space, runner: Runner) -> None:
         self.output, self.space, self.runner = output, space, runner
         self.ledger = Ledger(output.path)
-        if any(trial.fingerprint != runner.fingerprint(trial.settings) for trial in self.ledger.trials):
-            raise InputError(
-                f"{output.path} holds a sweep with other settings. Resume it as it was, or change run_dir."
-            )
+        self._refuse_changes()
         output.refuse_others(FILES)
         self.trials = self._grid() if space.method == "grid" else self.ledger.trials
         self.total = len(self.trials) if space.method == "grid" else space.trials or 0
@@ -54,6 +58,7 @@ class Sweep:
 
     def conclude(self, retraining_command: Callable[[Settings], str]) -> str:
         """Write the leaderboard, and return its text."""
+        self._refuse_mixed_data()
         board = Leaderboard(self.trials)
         if not board.entries:
             raise InputError(f"No trial finished.\n{board}")
@@ -61,6 +66,35 @@ class Sweep:
         with self.output.replacing() as draft:
             board.write(report, draft)
         return report
+
+    def _refuse_changes(self) -> None:
+        trials = self.ledger.trials
+        if any(trial.fingerprint != self.runner.fingerprint(trial.settings) for trial in trials):
+            raise InputError(
+                f"{self.output.path} holds a sweep with other settings. "
+                "Resume it as it was, or change run_dir."
+            )
+        earlier = {origin: trial for trial in reversed(trials) if (origin := trial.origin())}
+        for origin, trial in earlier.items():
+            if change := self.runner.origin(trial.settings).change_since(origin):
+                folders = ", ".join(f"{one.number}/" for one in trials if one.origin() == origin)
+                raise InputError(
+                    f"{self.output.path} holds a sweep, but {change} since its trials in {folders} ran. "
+                    "Undo that, move those folders away to run them again, or change run_dir."
+                )
+
+    def _refuse_mixed_data(self) -> None:
+        """Each process reads the data for itself, and so may have found it changed."""
+        first: dict[str, tuple[Trial, Origin]] = {}
+        for trial in self.trials:
+            if origin := trial.origin():
+                data = {key: value for key, value in trial.settings.items() if section_of(key) in DATA}
+                other, expected = first.setdefault(str(data), (trial, origin))
+                if change := origin.change_since(expected):
+                    raise InputError(
+                        f"Trials {other.number} and {trial.number} cannot be compared: {change} "
+                        "between them. Resume the sweep to see which to run again."
+                    )
 
     def _grid(self) -> list[Trial]:
         known = {frozenset(trial.settings.items()): trial for trial in self.ledger.trials}

@@ -7,7 +7,6 @@ so the winner's figure on them holds none of it.
 from __future__ import annotations
 
 import hashlib
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.cache import cached_arrays, file_stamps
+from datamodules.cache import cached_arrays
 from datamodules.folds import hold_out
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
+from oric_lightning.code_digest import code_digest
 from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.experiment.parallel import run_all
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.metrics import Metric, Ranking
@@ -47,6 +48,7 @@ def run_trial(
             method, reward=SharedReward(method.reward.context, method.reward.contexts, cache_dir)
         )
     run = run_experiment(pair.take(searched), method, protocol, maps, map_rows=searched)
+    run = replace(run, origin=Origin.of(pair))
     if isinstance(method.estimator, Oracle):
         return run  # a bound: it has no model to test, and cannot win
     assert run.result.final
@@ -77,7 +79,7 @@ def _test(pair: Pair, scores: np.ndarray, metric: Metric) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class SharedReward(Reward):
-    """Computed by the first trial that needs it, and keyed by the matches themselves."""
+    """Computed by the first trial that needs it, and keyed by the matches and the code."""
 
     cache_dir: Path = Path()
 
@@ -86,7 +88,7 @@ class SharedReward(Reward):
         for arrays in ((objects.offsets, objects.class_id, objects.id_rank), *ranking.levels):
             for array in arrays:
                 content.update(np.ascontiguousarray(array).data)
-        code = file_stamps([Path(inspect.getfile(Reward))])
+        code = code_digest(Reward.__module__)
         key = [content.hexdigest(), str(ranking.metric), self.context, self.contexts, seed, code]
         entry = cached_arrays(
             self.cache_dir, "rewards", key, lambda: {"reward": Reward.__call__(self, ranking, seed)}

@@ -31,6 +31,11 @@ def figures(folder):
     return json.loads((folder / "metrics.json").read_text())
 
 
+def least_figures(area, origin):
+    """As little of a metrics.json as a sweep reads."""
+    return json.dumps({"area": {"routing": area}, "steps": {"folds": []}, "origin": origin._asdict()})
+
+
 def table(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))

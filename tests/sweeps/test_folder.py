@@ -1,16 +1,16 @@
 """A sweep's folder, with trials that only write their figures."""
 
-import json
 import shutil
 
 import pytest
 
+from oric_lightning.experiment.origin import Origin
 from oric_lightning.output_folder import OutputFolder
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.space import Space
 from oric_lightning.sweeps.sweep import Sweep, attempt
 from tests.failures import at_each_write, contents
-from tests.sweeps.commands import table
+from tests.sweeps.commands import least_figures, table
 
 BOARD = ("leaderboard.csv", "leaderboard.txt")
 
@@ -22,16 +22,19 @@ class Runner:
     def fingerprint(self, settings):
         return settings["area"]
 
+    def origin(self, settings):
+        return Origin(10, "data", "code")
+
     def launch(self, trials):
         for trial in trials:
             attempt(trial.folder, self.train)
 
     def train(self, trial):
         self.started.append(trial.number)
-        figures = {"area": {"routing": float(trial.settings["area"])}, "steps": {"folds": []}}
+        figures = least_figures(float(trial.settings["area"]), self.origin(trial.settings))
         folder = OutputFolder(trial.folder, "run_dir")
         with folder.claimed(), folder.replacing() as draft:
-            (draft / "metrics.json").write_text(json.dumps(figures))
+            (draft / "metrics.json").write_text(figures)
             (draft / "scores.csv").write_text(trial.settings["area"])
 
 
@@ -91,3 +94,10 @@ def test_two_sweeps_cannot_share_a_folder(tmp_path):
     first = Sweep.opened(tmp_path, Space({"area": ["60"]}), Runner())
     with first, pytest.raises(InputError, match="another command is writing"):
         sweep(tmp_path, 60)
+
+
+def test_trials_that_read_different_data_are_not_ranked(tmp_path, monkeypatch):
+    monkeypatch.setattr(Runner, "origin", lambda self, settings: Origin(10, settings["area"], "code"))
+    with pytest.raises(InputError, match="Trials 0 and 1 cannot be compared: the images, their labels"):
+        sweep(tmp_path, 60, 70)
+    assert not (tmp_path / "leaderboard.csv").exists()

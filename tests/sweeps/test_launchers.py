@@ -1,6 +1,5 @@
 """Dead jobs, GPUs and interruptions."""
 
-import json
 import os
 import signal
 import subprocess
@@ -13,8 +12,9 @@ import pytest
 
 from oric_lightning.cli import train as train_command
 from oric_lightning.cli.config import run_dir
+from oric_lightning.experiment.origin import Origin
 from tests.sweeps import slurm
-from tests.sweeps.commands import MLP, table, train
+from tests.sweeps.commands import MLP, least_figures, table, train
 
 submitit = pytest.importorskip("submitit")
 ROOT = Path(__file__).parents[2]
@@ -29,12 +29,14 @@ def cluster(tmp_path, monkeypatch):
 
 
 def test_a_dead_slurm_job_has_no_other_submitted_again(cluster, tmp_path, monkeypatch, capsys):
+    figures = least_figures(60, Origin(10, "data", "code"))
+
     def first_dies(config):
         if config.seed == 0:
             os._exit(9)
         while not (run_dir().parent / "0/error.txt").exists():  # still running when the sweep finds out
             time.sleep(0.05)
-        (run_dir() / "metrics.json").write_text(json.dumps({"area": {"routing": 60}, "steps": {"folds": []}}))
+        (run_dir() / "metrics.json").write_text(figures)
 
     monkeypatch.setattr(train_command, "train", first_dies)
     folder = train(tmp_path / "sweep", *SLURM)

@@ -1,10 +1,12 @@
 import shlex
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 
+from oric_lightning import code_digest
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.cli import train as train_command
@@ -13,10 +15,11 @@ from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
-from oric_lightning.metrics import mean_average_precision
+from oric_lightning.metrics import Ranking, mean_average_precision
 from oric_lightning.rewards import Reward
-from oric_lightning.sweeps.trial import run_trial
+from oric_lightning.sweeps.trial import SharedReward, run_trial
 from tests.builders import grouped, learnable_pair
+from tests.failures import contents
 from tests.sweeps.commands import MLP, RATE, ROUTING, figures, saved_overrides, settings, table, train
 from tests.sweeps.recorded import recorded_runs
 
@@ -156,6 +159,46 @@ def test_a_folder_is_not_resumed_with_other_settings(grid, saved):
     with pytest.raises(SystemExit, match="other settings"):
         train(grid, *saved, *GRID, "metric=yolov5")
     assert (grid / "trials.json").read_text() == before
+
+
+def test_a_folder_is_not_resumed_on_other_data(tmp_path, cache_dir):
+    pair, folder = learnable_pair(images=100), tmp_path / "sweep"
+
+    def sweep(pair, estimators):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        (tmp_path / "data").mkdir()
+        train(folder, "-m", *saved_overrides(pair, tmp_path / "data", cache_dir), estimators, "logger=none")
+
+    sweep(pair, "estimator=oracle,random")
+    before, more = contents(folder), "estimator=oracle,random,confidence"
+    with pytest.raises(SystemExit, match="from 100 images to 90 since its trials in 0/, 1/ ran"):
+        sweep(pair.take(np.arange(90)), more)
+    reserved = np.isin(pair.labels.images, figures(folder / "1")["reserved"]["images"])
+    fewer_labels = replace(pair, labels=pair.labels.where(~reserved[pair.labels.image_index]))
+    with pytest.raises(SystemExit, match="their labels or a detector's boxes have changed"):
+        sweep(fewer_labels, more)
+    assert contents(folder) == before
+    sweep(pair, more)  # the same content, in new files
+    assert len(table(folder / "leaderboard.csv")) == 3
+
+
+def test_an_edit_to_the_metric_ends_a_sweep_and_its_cached_rewards(grid, saved, tmp_path, monkeypatch):
+    pair = learnable_pair(images=30)
+    ranking, reward = Ranking(pair.labels, pair.weak, pair.strong), SharedReward(5, 1, tmp_path)
+    reward(ranking, 0)
+    monkeypatch.setattr(Reward, "__call__", lambda *arguments: np.zeros(30))
+    assert reward(ranking, 0).any()
+
+    read = code_digest._read
+    edited = {"oric_lightning.metrics.precision": (b"edited", [])}
+    monkeypatch.setattr(code_digest, "_read", lambda module: edited.get(module) or read(module))
+    code_digest.code_digest.cache_clear()
+    try:
+        assert not reward(ranking, 0).any()
+        with pytest.raises(SystemExit, match="the code of the metric or the reward has changed"):
+            train(grid, *saved, *GRID)
+    finally:
+        code_digest.code_digest.cache_clear()
 
 
 def test_a_users_own_estimator_file_is_found_and_named_in_the_command(saved, tmp_path):
