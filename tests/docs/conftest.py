@@ -1,0 +1,1 @@
+from tests.docs.reader import folder, in_folder, url  # noqa: F401
