@@ -34,7 +34,7 @@ def gains(overrides, taps):
     ranking, found = Ranking(pair.labels, pair.weak, pair.strong), {}
     for seed in SEEDS:
         trained = train_exits(pair, build_method(config), build(config.protocol, seed=seed), maps, taps)
-        result = trained.result
+        result = trained.run.result
         ways = {"boxes": trained.boxes, "boxes and map": result.early.scores[:, -1], "cascade": result.scores}
         for name, scores in (trained.taps | ways).items():
             masks = offload_top(scores, result.folds, pair.labels.id_rank, RATIOS)

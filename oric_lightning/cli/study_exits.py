@@ -10,6 +10,7 @@ from oric_lightning.cli.config import build, build_method, build_pair, plain, ru
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image
+from oric_lightning.studies.folders import EXITS_PAGE, exits_draft, pareto_file
 
 TIMED_IMAGES = 60
 
@@ -30,20 +31,24 @@ def study(config: DictConfig) -> None:
 
     from oric_lightning.detectors.stages import layer_of
     from oric_lightning.experiment.tracking import Chart, Record
-    from oric_lightning.studies.exits import as_text, compare, train_exits, write_study
+    from oric_lightning.studies.exit_comparison import compare
+    from oric_lightning.studies.exit_page import as_table, as_text, write_study
+    from oric_lightning.studies.exits import train_exits
     from oric_lightning.studies.stage_costs import measure
 
     taps = sorted({*cascade, *map(str, taps)}, key=lambda tap: (layer_of(detector.model, tap), tap))
     cascade = [tap for tap in taps if tap in cascade]
     tracker, method = build(config.logger), build_method(config)
-    pair, maps = build_pair(config, taps)
-    trained = train_exits(pair, method, build(config.protocol), maps, cascade)
-    files = (pair.files or ())[:: max(1, len(pair) // TIMED_IMAGES)][:TIMED_IMAGES]
-    costs = measure(detector, trained, [read_image(file) for file in files])
-    rows = compare(pair, method.metric, trained, costs, ratios)
-    plots = write_study(rows, run_dir())
-    print(f"\n{as_text(rows)}\n\nThe cascade's exits: {', '.join(cascade)}\nStudy: {run_dir()}")
-    charts = {"gain_by_time": Chart(rows, "ms", "gain")}
-    print(
-        tracker.log(Record("study", tables={"exits": rows}, charts=charts, plots=plots), settings, run_dir())
+    with exits_draft(run_dir(), ratios) as draft:
+        pair, maps = build_pair(config, taps)
+        trained = train_exits(pair, method, build(config.protocol), maps, cascade)
+        files = (pair.files or ())[:: max(1, len(pair) // TIMED_IMAGES)][:TIMED_IMAGES]
+        result = compare(trained, measure(detector, trained, [read_image(file) for file in files]), ratios)
+        write_study(result, settings, draft)
+    print(f"\n{as_text(result.rows)}\n\nThe cascade's exits: {', '.join(cascade)}")
+    print(f"Study: {run_dir() / EXITS_PAGE}")
+    rows, plots = as_table(result), {f"pareto_{ratio}": run_dir() / pareto_file(ratio) for ratio in ratios}
+    record = Record(
+        "study", tables={"exits": rows}, charts={"gain_by_time": Chart(rows, "ms", "gain")}, plots=plots
     )
+    print(tracker.log(record, settings, run_dir()))

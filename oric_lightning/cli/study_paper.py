@@ -12,9 +12,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.studies.folders import PAPER_PAGE, paper_draft
 
 if TYPE_CHECKING:
     from oric_lightning.experiment.model import Method
+    from oric_lightning.studies.paper.study import Study
 
 # Each is what `oric train` builds from this override.
 METHODS = {
@@ -35,16 +37,28 @@ def main(arguments: Sequence[str]) -> None:
 
 def study(config: DictConfig) -> None:
     _check(config)
+    with paper_draft(run_dir()) as draft:
+        result = _study(config)
+        from oric_lightning.studies.paper.study import write_study
+
+        write_study(result, plain(config), draft)
+    print()
+    for finding in result.findings:
+        print("{source:9}{verdict:14}{claim} ({evidence})".format_map(finding))
+    print(f"\nStudy: {run_dir() / PAPER_PAGE}")
+
+
+def _study(config: DictConfig) -> Study:
     from datamodules.sources import SavedOutputs
 
     live = not isinstance(build(config.weak), SavedOutputs)
     pair, maps = build_pair(config, [str(tap) for tap in config.study.inputs] if live else [])
 
-    from oric_lightning.studies.paper.study import study_paper, write_study
+    from oric_lightning.studies.paper.study import study_paper
 
     methods = {name: _method(config, override) for name, override in METHODS.items()}
     methods[f"estimator={HydraConfig.get().runtime.choices['estimator']}"] = build_method(config)
-    result = study_paper(
+    return study_paper(
         pair,
         methods,
         _method(config, "estimator=cnn"),
@@ -54,11 +68,6 @@ def study(config: DictConfig) -> None:
         config.study.draws,
         progress=lambda name: print(f"Studying {name}", file=sys.stderr),
     )
-    write_study(result, plain(config), run_dir())
-    print()
-    for finding in result.findings:
-        print("{source:9}{verdict:14}{claim} ({evidence})".format_map(finding))
-    print(f"\nStudy: {run_dir() / 'study.html'}")
 
 
 def _check(config: DictConfig) -> None:

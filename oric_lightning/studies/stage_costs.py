@@ -56,6 +56,7 @@ def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarra
         {tap: costs["head", tap] for tap in trained.heads},
         costs[BOXES],
         {tap: payload_size([tensor.shape[1:] for tensor in tensors[tap]]) for tap in tensors},
+        np.array([file.stat().st_size for file in trained.run.pair.files or ()]),
     )
 
 

@@ -12,6 +12,7 @@ from oric_lightning.estimators.baselines.dcsb import DCSB
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
 from oric_lightning.metrics import Metric
+from oric_lightning.studies.folders import PAPER_FILES
 from oric_lightning.studies.paper.study import study_paper, write_study
 from tests.boxes import writers
 from tests.builders import learnable_pair
@@ -89,6 +90,7 @@ def test_maps_are_compared_in_map_when_gain_is_undefined(tmp_path):
         pair, methods, quick_method("cnn"), maps_for("cnn", pair), Protocol(2, workers=1), [10], 2
     )
     write_study(study, {}, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == set(PAPER_FILES)
     rows = read(tmp_path / "fig07-inputs.csv")
     assert [row["method"] for row in rows] == ["output", "backbone"]
     assert float(rows[1]["mAP at 0.2"]) == pytest.approx(100 * study.curves["backbone"].mean_ap[20], abs=1e-3)

@@ -12,14 +12,13 @@ from oric_lightning.experiment.cascade import CascadeRanking, Early, deciding_st
 from oric_lightning.experiment.checkpoint import load_checkpoint, save_checkpoint
 from oric_lightning.experiment.crossval import Protocol, cross_validate
 from oric_lightning.experiment.run import run_experiment
-from oric_lightning.metrics import Metric, Ranking
+from oric_lightning.metrics import Metric
 from oric_lightning.metrics.gain import offload_top
 from oric_lightning.metrics.ranking import mean_average_precision
-from oric_lightning.rewards import Reward, moric
 from oric_lightning.runtime.budget import Budget
 from oric_lightning.runtime.errors import InputError
-from tests.builders import awkward_pair, learnable_pair
-from tests.exits.methods import cascade_method
+from tests.builders import awkward_pair
+from tests.exits.methods import cascade_method, data_with_maps
 from tests.experiment.test_protocol import scrambled
 
 PROTOCOL = Protocol(folds=2, holdout=0.3, workers=1)
@@ -27,11 +26,7 @@ PROTOCOL = Protocol(folds=2, holdout=0.3, workers=1)
 
 @pytest.fixture(scope="module")
 def data():
-    """One map of noise, and one that shows the reward."""
-    pair = learnable_pair(images=500, overlooked_from=0.35)
-    noise, telling = np.random.default_rng(0).normal(size=(2, len(pair), 4, 3, 3))
-    telling[:, 0] += 3 * moric(Reward(50)(Ranking(pair.labels, pair.weak, pair.strong), 0))[:, None, None]
-    return pair, {"noise": noise.astype(np.float16), "telling": telling.astype(np.float16)}
+    return data_with_maps()
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,8 @@ from oric_lightning.experiment.report.html import number
 from oric_lightning.experiment.report.plots import COLOURS, GREY, INK, Line, band_line, gain_plot
 from oric_lightning.metrics.gain import RATIOS
 from oric_lightning.studies.paper.oracles import ORI_ORACLE, ORIC_ORACLE, RATIO
-from oric_lightning.studies.paper.section import Finding, Row, Section, bar_plot, leads, verdict
+from oric_lightning.studies.paper.section import Finding, Section, bar_plot, leads, verdict
+from oric_lightning.studies.rows import Row
 
 MORIC, ORIC, MORI, ORI = "MORIC", "ORIC", "MORI", "ORI"
 ADAPTIVE_FEEDING, DCSB, RANDOM = "Adaptive Feeding", "DCSB", "Random"

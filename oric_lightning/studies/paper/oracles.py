@@ -17,7 +17,8 @@ from oric_lightning.experiment.run import Run
 from oric_lightning.metrics.errors import Error, error_types
 from oric_lightning.metrics.gain import RATIOS, gain, offload_top
 from oric_lightning.rewards import Reward
-from oric_lightning.studies.paper.section import Finding, Row, Section, bar_plot, leads, verdict
+from oric_lightning.studies.paper.section import Finding, Section, bar_plot, leads, verdict
+from oric_lightning.studies.rows import Row
 
 ORIC_ORACLE, ORI_ORACLE = "ORIC oracle", "ORI oracle"
 CONTEXT_RATIOS = (0.1, 0.2, 0.5)

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from oric_lightning.experiment.report.bootstrap import Interval
 from oric_lightning.experiment.report.html import number
 from oric_lightning.experiment.report.plots import add_legend, new_axes
-
-Row = dict[str, Any]  # a value is text, a count, a float or an Interval
+from oric_lightning.studies.rows import Row
 
 
 class Finding(NamedTuple):

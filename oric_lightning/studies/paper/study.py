@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,17 +14,19 @@ from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.evaluation import Curve
 from oric_lightning.experiment.model import Method
-from oric_lightning.experiment.report.bootstrap import Bands, Interval, bootstrap
+from oric_lightning.experiment.report.bootstrap import Bands, bootstrap
 from oric_lightning.experiment.report.html import write_page
 from oric_lightning.experiment.report.page import describe
 from oric_lightning.experiment.report.plots import as_svg
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.experiment.tables import write_rows
 from oric_lightning.metrics.gain import RATIOS
+from oric_lightning.studies.folders import PAPER_PAGE
 from oric_lightning.studies.paper import comparisons
 from oric_lightning.studies.paper.comparisons import MORIC, RANDOM
 from oric_lightning.studies.paper.oracles import Oracles
-from oric_lightning.studies.paper.section import Row, Section
+from oric_lightning.studies.paper.section import Section
+from oric_lightning.studies.rows import Row, flattened
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +89,8 @@ def study_paper(
 
 def write_study(study: Study, config: Mapping[str, Any], folder: Path) -> None:
     """A CSV table and SVG plots for each section, findings.csv, curves.csv and study.html."""
-    folder.mkdir(parents=True, exist_ok=True)
     plots: dict[str, list[bytes]] = {}
     for section in study.sections:
-        for suffix in ("csv", "svg"):  # an earlier study's, of a section that is now skipped
-            (folder / f"{section.name}.{suffix}").unlink(missing_ok=True)
         if section.rows:
             _write_csv(folder / f"{section.name}.csv", section.rows)
         plots[section.name] = [as_svg(axes) for axes in section.plots.values()]
@@ -106,18 +104,8 @@ def write_study(study: Study, config: Mapping[str, Any], folder: Path) -> None:
     ]
     _write_csv(folder / "curves.csv", points)
     page = describe(study.run, config, study.bands)
-    write_page(folder / "study.html", "study.html.jinja", **page, study=study, plots=plots)
+    write_page(folder / PAPER_PAGE, "study.html.jinja", **page, study=study, plots=plots)
 
 
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:
-    """An interval takes two columns, and an undefined figure is left empty."""
-    flat = [dict(cell for name, value in row.items() for cell in _cells(name, value)) for row in rows]
-    write_rows(path, flat)
-
-
-def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, Interval):
-        return _cells(name, value.value) + _cells(f"{name} margin", value.margin)
-    if isinstance(value, float):
-        return [(name, float(f"{value:.6g}") if math.isfinite(value) else None)]
-    return [(name, value)]
+    write_rows(path, flattened(rows, " margin"))
