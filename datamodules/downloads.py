@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import os
 import tarfile
 import zipfile
 from pathlib import Path
@@ -37,10 +38,17 @@ def download_archive(url: str, cache_dir: Path) -> Path:
 
 
 def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
-    """Both libraries keep every member inside the folder."""
+    """No member lands outside the folder."""
     if is_zip:
         with zipfile.ZipFile(archive) as zipped:
             zipped.extractall(folder, tqdm(zipped.namelist(), desc="Unpacking", unit=" files"))
     else:
         with tarfile.open(archive) as tarred:
-            tarred.extractall(folder, tqdm(tarred, desc="Unpacking", unit=" files"), filter="data")
+            # Only plain files, by hand: Python has no filter for links and paths before 3.11.4.
+            for member in tqdm(tarred, desc="Unpacking", unit=" files"):
+                target = Path(os.path.normpath(folder / member.name))
+                if not target.is_relative_to(os.path.normpath(folder)):
+                    raise tarfile.TarError(f"{member.name} lies outside it")
+                if member.isfile():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    tarred.makefile(member, target)

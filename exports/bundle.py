@@ -1,11 +1,10 @@
-"""A run folder -> the folder that a device runs."""
+"""A run folder or a checkpoint -> the folder that a device runs."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,41 +13,54 @@ import onnx
 
 from exports.check import Check, MismatchError
 from exports.estimator import decision_graph, refining_graphs
+from exports.folder import bundle_folder, refuse_other_folder, write_code
 from exports.graphs import shapes
 from exports.half import to_half
 from exports.stages import weak_stages
 from exports.tensorrt import check_parses, trtexec_commands
 from exports.weak import find_detector, why_not_a_graph
-from oric_lightning import runtime
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.detectors.base import Detector
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.experiment.checkpoint import Checkpoint, load_checkpoint
-from oric_lightning.experiment.samples import SAMPLES, read_samples
-from oric_lightning.runtime.bundle import BOXES, FORMAT_VERSION, MANIFEST, REFINED, read_manifest
+from oric_lightning.experiment.samples import SAMPLES, Samples, read_samples
+from oric_lightning.output_folder import OutputFolder
+from oric_lightning.runtime.bundle import BOXES, FORMAT_VERSION, MANIFEST, REFINED
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.letterbox import PADDING
 
-RUNTIME = "oric_runtime"
-LAUNCHER = f'''"""Run this bundle: python run.py SOURCE --server URL --ratio 0.2"""
-
-import sys
-from pathlib import Path
-
-from {RUNTIME}.command import main
-
-main(sys.argv[1:], Path(__file__).resolve().parent)
-'''
-REQUIREMENTS = "numpy>=1.19\nonnxruntime>=1.11\nopencv-python-headless>=4.5\n"
+CHECKPOINT = "model.ckpt"
 _EXACT_IN_FLOAT16 = 2048  # class ids travel as floats
 
 
-def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
-    """Write and check the bundle, and return what the user should know. `out` is untouched if that fails."""
-    checkpoint = _load(run_dir)
-    earlier = _earlier_graphs(out)
-    samples = read_samples(run_dir / SAMPLES, checkpoint.classes)
-    detector = find_detector(checkpoint.detectors["weak"], weights, run_dir)
+def export(source: str | Path, out: str | Path, weights: str | Path | None = None) -> list[str]:
+    """Write and check the bundle, and return what the user should know. `out` is untouched if that fails.
+
+    `source` is a run's folder or a checkpoint file. `weights` are the weak detector's, if they have moved.
+    """
+    source, out = Path(source).expanduser(), Path(out).expanduser()
+    folder = bundle_folder(out)
+    try:
+        file = _checkpoint_file(source)
+        checkpoint = load_checkpoint(file)
+        detector = find_detector(checkpoint.detectors["weak"], weights, file.parent)
+        kept = file.name == CHECKPOINT and file.with_name(SAMPLES).exists()
+        samples = read_samples(file.with_name(SAMPLES), checkpoint.classes) if kept else None
+        with folder.claimed():
+            refuse_other_folder(folder)
+            with folder.replacing() as draft:
+                return _write_checked(draft, checkpoint, detector, samples)
+    except MismatchError as error:
+        raise InputError(
+            f"No bundle was written: {error}. A network of your own must not branch on its input's values."
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot write the bundle to {out} ({error.strerror or error}).") from error
+
+
+def _write_checked(
+    draft: Path, checkpoint: Checkpoint, detector: Detector | None, samples: Samples | None
+) -> list[str]:
     graphs = {"decision": decision_graph(checkpoint.scorer), **refining_graphs(checkpoint.refiner)}
     weak, notes = _weak_entry(checkpoint, detector), []
     if reason := why_not_a_graph(detector):
@@ -60,25 +72,14 @@ def export(run_dir: Path, out: Path, weights: Path | None = None) -> list[str]:
         graphs = {**chain, **graphs}
         weak |= _yolo_entry(detector) | {"stages": stages} | ({"cut": cut} if cut else {})
     check = Check(checkpoint, samples, detector)
+    write_bundle(draft, checkpoint, weak, graphs)
+    notes.append(check(draft, "float32"))
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as name:
-            draft = Path(name)
-            write_bundle(draft, checkpoint, weak, graphs)
-            notes.append(check(draft, "float32"))
-            try:
-                notes.append(check(draft, "float16"))
-            except MismatchError as error:
-                notes.append(f"The bundle has no float16 graphs: {error}.")
-                shutil.rmtree(draft)
-                write_bundle(draft, checkpoint, weak, graphs, half=False)
-            _move(draft, out, earlier)
+        notes.append(check(draft, "float16"))
     except MismatchError as error:
-        raise InputError(
-            f"No bundle was written: {error}. A network of your own must not branch on its input's values."
-        ) from error
-    except OSError as error:
-        raise InputError(f"Cannot write the bundle to {out} ({error.strerror}).") from error
+        notes.append(f"The bundle has no float16 graphs: {error}.")
+        shutil.rmtree(draft)
+        write_bundle(draft, checkpoint, weak, graphs, half=False)
     return notes
 
 
@@ -90,7 +91,7 @@ def write_bundle(
     half: bool = True,
 ) -> None:
     refiner, calibration = checkpoint.refiner, checkpoint.calibration
-    (folder / RUNTIME).mkdir(parents=True)
+    folder.mkdir(exist_ok=True)
     entries = {
         name: _write_graph(folder, name, model, half and _may_be_half(model, len(checkpoint.classes)))
         for name, model in graphs.items()
@@ -104,7 +105,7 @@ def write_bundle(
         ),
         "taps": checkpoint.scorer.network.spec.maps,
         "weak": weak,
-        "strong": checkpoint.detectors["strong"].to_json(),
+        "strong": checkpoint.detectors["strong"].without_secrets().to_json(),
         "classes": checkpoint.classes,
         "class_map": checkpoint.class_map,
         "knots": {
@@ -118,21 +119,20 @@ def write_bundle(
         },
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-    (folder / "run.py").write_text(LAUNCHER, "utf-8")
-    (folder / "requirements.txt").write_text(REQUIREMENTS, "utf-8")
-    for source in Path(runtime.__file__).parent.glob("*.py"):
-        shutil.copyfile(source, folder / RUNTIME / source.name)
+    write_code(folder)
 
 
-def _load(run_dir: Path) -> Checkpoint:
-    if (run_dir / "model.ckpt").is_file():
-        return load_checkpoint(run_dir / "model.ckpt")
-    if (run_dir / "metrics.json").is_file():
+def _checkpoint_file(source: Path) -> Path:
+    OutputFolder(source.parent if source.name == CHECKPOINT else source, "RUN_DIR").settle()
+    for file in (source, source / CHECKPOINT):
+        if file.is_file():
+            return file
+    if (source / "metrics.json").is_file():
         raise InputError(
-            f"{run_dir} has no model.ckpt: a baseline writes none, and cannot be exported. "
+            f"{source} has no {CHECKPOINT}: a baseline writes none, and cannot be exported. "
             "Train a network, such as estimator=boxset."
         )
-    raise InputError(f"{run_dir}: expected the folder of one finished `oric train` run, with a model.ckpt.")
+    raise InputError(f"{source}: expected the folder of one finished `oric train` run, or a checkpoint file.")
 
 
 def _weak_entry(checkpoint: Checkpoint, detector: Detector | None) -> dict[str, Any]:
@@ -175,25 +175,3 @@ def _write_graph(folder: Path, name: str, model: onnx.ModelProto, half: bool) ->
         (folder / file).write_bytes(content := variant.SerializeToString())
         files[precision] = {"name": file, "sha256": hashlib.sha256(content).hexdigest()}
     return {"inputs": shapes(model.graph.input), "outputs": shapes(model.graph.output), "files": files}
-
-
-def _earlier_graphs(out: Path) -> list[str]:
-    """The graph files of the bundle that is already there. Any other folder must be empty."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return []
-    try:
-        entries = read_manifest(out)["graphs"].values()
-    except InputError:
-        raise InputError(
-            f"--out: {out} exists, and is not a bundle. Choose a new or an empty folder."
-        ) from None
-    return [Path(file["name"]).name for entry in entries for file in entry["files"].values()]
-
-
-def _move(draft: Path, out: Path, earlier: list[str]) -> None:
-    """Replace the bundle's own files, and leave any that the user put beside them."""
-    for name in earlier:
-        (out / name).unlink(missing_ok=True)
-    shutil.rmtree(out / RUNTIME, ignore_errors=True)
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-        path.replace(out / path.name)

@@ -1,4 +1,4 @@
-"""A written bundle against the checkpoint, on the run's real samples, through the device's own code."""
+"""A written bundle against the checkpoint, on the run's samples, through the device's own code."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.version_converter import convert_version
 
+from datamodules.demo.scenes import draw_scene
 from exports.stages import exit_scores
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.pair import Pair
@@ -18,7 +19,7 @@ from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector
 from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.checkpoint import Checkpoint
-from oric_lightning.experiment.samples import Samples
+from oric_lightning.experiment.samples import Samples, generated_samples
 from oric_lightning.runtime.bundle import SCORE, Bundle
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
@@ -59,14 +60,28 @@ class MismatchError(InputError):
 
 
 class Check:
-    """Runs the checkpoint once, for the bundles that are then compared with it."""
+    """Runs the checkpoint once, on `samples` or generated ones, for the bundles that are compared with it."""
 
-    def __init__(self, checkpoint: Checkpoint, samples: Samples, detector: Detector | None) -> None:
-        self._images = samples.images
-        self._weak, self._maps = weak, maps = _inputs(checkpoint, samples, detector)
-        self._strong = Boxes.from_detections(
-            weak.images, weak.classes, [*_split(samples.strong), Detections.empty()]
-        )
+    def __init__(self, checkpoint: Checkpoint, samples: Samples | None, detector: Detector | None) -> None:
+        self._kind = "generated samples" if samples is None else "samples"
+        samples = samples or generated_samples(checkpoint.classes)
+        weak_rows, strong_rows = _split(samples.weak), _split(samples.strong)
+        self._images: list[np.ndarray] = []
+        maps = _generated_maps(checkpoint.scorer.network.spec.maps)
+        if detector:
+            self._images = samples.images or [draw_scene(0, index).image for index in range(len(weak_rows))]
+            own, maps = detector.detect(self._images, list(maps))
+            to_labels = map_classes(detector.classes, checkpoint.classes, checkpoint.class_map)
+            found = [boxes.mapped(to_labels) for boxes in own]
+            # It may find nothing in generated scenes, so the generated boxes are then compared as well.
+            copies = 1 if samples.images else 2
+            weak_rows, strong_rows = [*found, *weak_rows][: copies * len(found)], copies * strong_rows
+        names = [str(index) for index in range(len(weak_rows) + 1)]
+        self._weak, self._strong = weak, _ = [
+            Boxes.from_detections(names, checkpoint.classes, [*rows, Detections.empty()])
+            for rows in (weak_rows, strong_rows)
+        ]
+        self._maps = maps = {tap: to_float16(v[np.arange(len(names)) % len(v)]) for tap, v in maps.items()}
         self._expected = expected = offline(checkpoint, weak, self._strong, maps)
         self._exits = exit_scores(checkpoint.scorer, maps)
         self._spread = max(checkpoint.calibration.scores.std(), 0.05 * np.abs(expected.scores).max(), 1e-6)
@@ -94,41 +109,28 @@ class Check:
             _require(close(in_real_half(device, observations)), "scores in 16-bit arithmetic", RARE)
         if device.weak.stages:
             decisions = list(map(device.decide, self._images))
-            scores[:-1] = [decision.score for decision in decisions]
-            _require(close(scores), f"{precision} scores from raw images", RARE if exact else 0.5)
+            scores[: len(decisions)] = [decision.score for decision in decisions]
+            _require(
+                close(scores)[: len(decisions)], f"{precision} scores from raw images", RARE if exact else 0.5
+            )
             for name, expected_exits in self._exits.items():
                 exits = [dict(device.weak.start(image).exits())[name] for image in self._images]
-                agree = np.abs(exits - expected_exits[:-1]) <= TOLERANCES[precision] * self._spread
+                agree = np.abs(exits - expected_exits[: len(exits)]) <= TOLERANCES[precision] * self._spread
                 _require(agree, f"{precision} scores of {name}", RARE)
             if exact:
                 found = [decision.weak for decision in decisions if isinstance(decision.weak, Detections)]
-                _require(_same([*found, weak[-1]], self._weak), "weak boxes", RARE)
+                _require(list(map(same_boxes, found, weak)), "weak boxes", RARE)
         error, inputs = np.abs(scores - expected.scores).max(), "pixels" if device.weak.stages else "boxes"
         return (
             f"{precision}: scores are within {error:.1e} of the checkpoint's, from the {inputs} of "
-            f"{len(weak) - 1} samples and on a frame with no boxes."
+            f"{len(self._images) or len(weak) - 1} {self._kind} and on a frame with no boxes."
         )
 
 
-def _inputs(
-    checkpoint: Checkpoint, samples: Samples, detector: Detector | None
-) -> tuple[Boxes, dict[str, np.ndarray]]:
-    """Each sample's weak boxes and maps as training would have them, and then a frame with no boxes."""
-    taps, found = checkpoint.scorer.network.spec.maps, _split(samples.weak)
-    if detector is None:
-        if taps:
-            raise InputError(
-                "The estimator reads a tap, so the export has to run the weak detector. "
-                "Train with a Detector class as weak._target_."
-            )
-        maps: dict[str, np.ndarray] = {}
-    else:
-        own, maps = detector.detect(samples.images, list(taps))
-        to_labels = map_classes(detector.classes, checkpoint.classes, checkpoint.class_map)
-        found = [boxes.mapped(to_labels) for boxes in own]
-        maps = {tap: to_float16(np.concatenate((v, v[:1]))) for tap, v in maps.items()}
-    names = [str(index) for index in range(len(found) + 1)]
-    return Boxes.from_detections(names, checkpoint.classes, [*found, Detections.empty()]), maps
+def _generated_maps(shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    """For a weak detector that cannot be run here."""
+    rng = np.random.default_rng(0)
+    return {tap: rng.random((4, *shape), np.float32) for tap, shape in shapes.items()}
 
 
 def _same(got: Iterable[Detections], expected: Boxes) -> list[bool]:

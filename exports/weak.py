@@ -16,7 +16,7 @@ from oric_lightning.runtime.bundle import OUTPUT, PIXELS, map_name
 from oric_lightning.runtime.errors import InputError
 
 
-def find_detector(weak: Description, weights: Path | None, run_dir: Path) -> Detector | None:
+def find_detector(weak: Description, weights: str | Path | None, run_dir: Path) -> Detector | None:
     """On the CPU, in float32. None if the run was on saved outputs, or on something that is not rebuilt."""
     if not weak.rebuildable:
         if weights:

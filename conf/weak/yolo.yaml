@@ -1,7 +1,7 @@
 # An Ultralytics detector: YOLOv5u, v8, 11 or 26.
 _target_: oric_lightning.detectors.yolo.YoloDetector
 weights: ???  # a .pt file, or an official name such as yolov5nu.pt
-imgsz: 640
+imgsz: null  # the input's side; null is the size that the weights were trained at
 conf: 0.01
 iou: 0.7
 max_det: 100

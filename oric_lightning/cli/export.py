@@ -11,7 +11,7 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="oric export", description="Export a run as a bundle, and check it against the checkpoint."
     )
-    parser.add_argument("run_dir", type=Path, metavar="RUN_DIR", help="a folder written by `oric train`")
+    parser.add_argument("source", metavar="RUN_DIR", help="a folder written by `oric train`, or a checkpoint")
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
     parser.add_argument(
         "--weights", type=Path, metavar="FILE", help="the weak detector's, if they have moved"
@@ -20,6 +20,5 @@ def main(arguments: Sequence[str]) -> None:
 
     from exports.bundle import export
 
-    out = options.out.expanduser()
-    notes = export(options.run_dir.expanduser(), out, options.weights and options.weights.expanduser())
-    print(*notes, f"Bundle: {out}", sep="\n")
+    notes = export(options.source, options.out, options.weights)
+    print(*notes, f"Bundle: {options.out.expanduser()}", sep="\n")

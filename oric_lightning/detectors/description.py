@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import pkgutil
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from oric_lightning.runtime.errors import InputError
 _INCIDENTAL = ("ultralytics", "torchvision", "transformers", "precision")
 # Weights that come with the project are named from here, so that any installation finds them.
 _PACKAGED, _PACKAGED_PREFIX = Path(__file__).resolve().parents[2] / "datamodules", "pkg://datamodules/"
+_SECRET = re.compile(r'(token|secret|passw|key|auth|credential)\w*": ["{[]|://[^/"]*@', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Description:
     def from_json(cls, values: Mapping[str, Any]) -> Description:
         classes = values.get("classes")
         return cls(values["kind"], values["arguments"], values["fingerprint"], classes and tuple(classes))
+
+    def without_secrets(self) -> Description:
+        """For a file that is handed out: a class of the user's may have taken a password or a key."""
+        return replace(self, arguments=None) if _SECRET.search(json.dumps(self.arguments)) else self
 
     def matches(self, detector: Detector) -> bool:
         """Whether it has these weights and settings. Without a fingerprint, nothing shows that it has not."""

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from oric_lightning.detectors.resizing import ResizingDetector
-from oric_lightning.detectors.weights import file_digest
 from oric_lightning.extras import install_command
 from oric_lightning.runtime.errors import InputError
 
@@ -32,8 +31,11 @@ class HuggingFaceDetector(ResizingDetector):
             raise InputError(f"Hugging Face detectors need an extra: {install_command('huggingface')}")
 
     def fingerprint(self) -> dict[str, object]:
-        files = {path.name: file_digest(path) for pattern in FILES for path in self._folder.glob(pattern)}
+        files = {path.name: self._digest(path) for path in self._weights_files()}
         return super().fingerprint() | {"files": files}
+
+    def _weights_files(self) -> list[Path]:
+        return [path for pattern in FILES for path in self._folder.glob(pattern)]
 
     @cached_property
     def _folder(self) -> Path:
@@ -61,9 +63,13 @@ class HuggingFaceDetector(ResizingDetector):
 
     @property
     def _named_taps(self) -> dict[str, str]:
-        return {"backbone": "model.backbone:-1"}
+        layers = dict(self.model.named_modules())
+        if "vit.patch_map" in layers:
+            return {"backbone": "vit.patch_map"}
+        return {"backbone": "model.backbone:-1"} if "model.backbone" in layers else {}
 
     def _load(self) -> Any:
+        from torch import nn
         from transformers import AutoModelForObjectDetection
 
         model, report = self._read(
@@ -74,6 +80,9 @@ class HuggingFaceDetector(ResizingDetector):
                 f"{self.weights} is not a trained detector: it has no weights for {min(missing)}."
             )
         self._processor  # noqa: B018 - loaded here, before several threads ask for it
+        if model.config.model_type == "yolos":
+            model.vit.patch_map = nn.Identity()
+            model.vit.register_forward_hook(_lay_out_patches, with_kwargs=True)
         return model.float()
 
     def _read(self, kind: Any, **options: bool) -> Any:
@@ -90,3 +99,10 @@ class HuggingFaceDetector(ResizingDetector):
         outputs = network(**inputs.to(self.torch_device))
         sizes = [image.shape[1:] for image in images]
         return self._processor.post_process_object_detection(outputs, threshold=self.conf, target_sizes=sizes)
+
+
+def _lay_out_patches(vit: Any, positional: Any, named: Any, output: Any) -> None:
+    """A transformer gives a row of tokens: one for the class, one for each patch, and then its queries."""
+    pixels = positional[0] if positional else named["pixel_values"]
+    rows, columns = (side // vit.config.patch_size for side in pixels.shape[2:])
+    vit.patch_map(output[0][:, 1 : 1 + rows * columns].transpose(1, 2).unflatten(2, (rows, columns)))

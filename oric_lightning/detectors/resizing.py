@@ -60,6 +60,8 @@ class ResizingDetector(TorchDetector):
             _, maps = self._run(network, [np.zeros((SQUARE, SQUARE, 3), np.uint8)], taps)
             self._grids.update({tap: values.shape[2:] for tap, values in maps.items()})
         results, maps = self._run(network, images, taps)
+        # MPS pools only to a grid that divides the map.
+        maps = {tap: values.cpu() if values.is_mps else values for tap, values in maps.items()}
         maps = {tap: torch.nn.functional.adaptive_avg_pool2d(maps[tap], self._grids[tap]) for tap in maps}
         if PIXELS in taps:
             maps[PIXELS] = shrink(torch.cat([torch.from_numpy(network_input(one, SQUARE)) for one in images]))

@@ -11,11 +11,13 @@ from functools import cached_property, partial
 from importlib.metadata import version
 from inspect import signature
 from itertools import groupby, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from oric_lightning.detectors.base import Detector, DetectorOutput
+from oric_lightning.detectors.weights import file_digest
 from oric_lightning.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class TorchDetector(Detector):
         check_count("max_det", self.max_det)
         check_count("batch_size", self.batch_size)
         self._streams: Streams | None = None
+        self._loaded: dict[Path, str] = {}
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -58,6 +61,7 @@ class TorchDetector(Detector):
         """The network in eval mode. It stays float32 on the CPU: `detect` runs copies."""
         import torch
 
+        self._loaded = {path: file_digest(path) for path in self._weights_files()}
         with torch.inference_mode(False):  # tracing and autograd refuse tensors made in that mode
             return self._load().eval().requires_grad_(False)
 
@@ -90,6 +94,13 @@ class TorchDetector(Detector):
             while batch := list(islice(alike, self.batch_size)):
                 outputs.append(self._detect(network, batch, taps))
         return outputs
+
+    def _digest(self, path: Path) -> str:
+        """Once the weights are loaded, the fingerprint is theirs, whatever becomes of the file."""
+        return self._loaded.get(path) or file_digest(path)
+
+    def _weights_files(self) -> list[Path]:
+        return []
 
     @abstractmethod
     def _load(self) -> Any: ...
@@ -126,7 +137,7 @@ class TorchDetector(Detector):
 
     def __getstate__(self) -> dict[str, Any]:
         """The settings alone: a copy loads its own network."""
-        return self._settings | {"_streams": None, "_given": None}
+        return self._settings | {"_streams": None, "_given": None, "_loaded": {}}
 
 
 def check_share(name: str, value: float) -> None:

@@ -12,7 +12,7 @@ from urllib.error import URLError
 import numpy as np
 
 from oric_lightning.detectors.resizing import ResizingDetector
-from oric_lightning.detectors.weights import download, file_digest
+from oric_lightning.detectors.weights import download
 from oric_lightning.runtime.errors import InputError
 
 ARCHITECTURES = (
@@ -53,7 +53,7 @@ class TorchvisionDetector(ResizingDetector):
     def fingerprint(self) -> dict[str, object]:
         return super().fingerprint() | {
             "architecture": self.architecture,
-            "weights": None if self.weights is None else file_digest(self._weights_file),
+            "weights": None if self.weights is None else self._digest(self._weights_file),
             "class_names": list(self.class_names or ()),
         }
 
@@ -88,6 +88,9 @@ class TorchvisionDetector(ResizingDetector):
 
     def _input_shape(self, image: np.ndarray) -> tuple[int, ...]:
         return self.model.transform.fixed_size or image.shape
+
+    def _weights_files(self) -> list[Path]:
+        return [] if self.weights is None else [self._weights_file]
 
     def _load(self) -> Any:
         import torch

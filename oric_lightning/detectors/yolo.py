@@ -13,13 +13,28 @@ import numpy as np
 
 from oric_lightning.detectors.base import DetectorOutput
 from oric_lightning.detectors.torch_detector import TorchDetector, check_count, check_share
-from oric_lightning.detectors.weights import file_digest
-from oric_lightning.detectors.yolo_weights import find_weights, load_model
+from oric_lightning.detectors.yolo_weights import find_weights, load_model, own_size
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.letterbox import canvas, letterbox
 from oric_lightning.runtime.nms import non_max_suppression
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+
+class _Size:
+    """A setting that, if it is None, is read from the weights on first use."""
+
+    def __get__(self, detector: YoloDetector | None, owner: type) -> int:
+        if detector is None:
+            return None  # type: ignore[return-value]  # the field's default
+        if vars(detector)["imgsz"] is None:
+            vars(detector)["imgsz"] = own_size(detector.weights_file)
+        return vars(detector)["imgsz"]
+
+    def __set__(self, detector: YoloDetector, size: int | None) -> None:
+        if size is not None:
+            check_count("imgsz", size, multiple=32)
+        vars(detector)["imgsz"] = size
 
 
 @dataclass(eq=False)
@@ -33,14 +48,13 @@ class YoloDetector(TorchDetector):
     library = "ultralytics"
 
     weights: str | Path
-    imgsz: int = 640
+    imgsz: _Size = _Size()
     iou: float = 0.7
     precision: str = "float32"
     rect: bool = False  # pad to the stride, not to a square: less work, but no taps
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("imgsz", self.imgsz, multiple=32)
         check_share("iou", self.iou)
         if self.precision not in PRECISIONS:
             raise InputError(
@@ -64,12 +78,15 @@ class YoloDetector(TorchDetector):
 
     def fingerprint(self) -> dict[str, object]:
         return super().fingerprint() | {
-            "weights": file_digest(self.weights_file),
+            "weights": self._digest(self.weights_file),
             "imgsz": self.imgsz,
             "iou": float(self.iou),
             "precision": self.precision if self.precision != "auto" else ["auto", _cpu_has_bfloat16()],
             **({"rect": True} if self.rect else {}),
         }
+
+    def _weights_files(self) -> list[Path]:
+        return [self.weights_file]
 
     def _load(self) -> Any:
         model = load_model(self.weights_file)

@@ -15,17 +15,15 @@ import cv2
 import numpy as np
 
 from oric_lightning.detectors.weights import download
+from oric_lightning.detectors.yolo_checkpoints import LEGACY_ADVICE, read_checkpoint, training_size
 from oric_lightning.runtime.errors import InputError
 
 FORMAT_VERSION = "1"  # of our .safetensors files
 RELEASES = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 OFFICIAL_NAME = re.compile(r"(yolov5[nsmlx]6?u|yolov8[nsmlx](-oiv7)?|yolo(11|26)[nsmlx])\.pt")
 LEGACY_NAME = re.compile(r"yolov5[nsmlx]6?\.pt")
-LEGACY_ADVICE = (
-    "is a model of the original YOLOv5 repository, which Ultralytics cannot load. To use it, run that "
-    "repository's `detect.py --save-txt --save-conf --conf-thres 0.01` and give the labels folder as "
-    "`weak=saved weak.path=FOLDER` (or `strong=`). Names such as yolov5nu.pt are different, retrained models."
-)
+DEFAULT_SIZE = 640
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in OpenCV's grey
 
 
 def import_ultralytics() -> Any:
@@ -61,19 +59,31 @@ def find_weights(weights: str | Path) -> Path:
     return download(f"{RELEASES}/{weights}", offline)
 
 
+def own_size(path: Path) -> int:
+    """The input size that the weights were trained at, rounded up to the stride as Ultralytics does."""
+    from safetensors import safe_open
+
+    try:
+        if path.suffix == ".safetensors":
+            with safe_open(path, "numpy") as file:
+                size = int(file.metadata()["imgsz"])
+        else:
+            size = int(np.max(training_size(path)))
+    except Exception:  # none is stated, or the file is damaged, which loading it will say
+        return DEFAULT_SIZE
+    return -(-size // 32) * 32
+
+
 def load_model(path: Path) -> Any:
     """The file's DetectionModel: fused, float32, in eval mode, with the head whose output needs NMS."""
     tasks = import_ultralytics().nn.tasks
     try:
-        model = _read_safetensors(path) if path.suffix == ".safetensors" else _read_checkpoint(path)
+        model = _read_safetensors(path) if path.suffix == ".safetensors" else read_checkpoint(path, tasks)
     except InputError:
         raise
     except Exception as error:  # stray bytes make an unpickler raise almost anything
-        if "GLOBAL models." in str(error):
-            raise InputError(f"{path} {LEGACY_ADVICE}") from error
         raise InputError(
-            f"{path}: expected Ultralytics weights, but the file is damaged, in another format, or holds "
-            "Python objects other than Ultralytics' own layers, which are never loaded."
+            f"{path}: expected Ultralytics weights, but the file is damaged or in another format."
         ) from error
     head = model.model[-1] if isinstance(model, tasks.BaseModel) else model
     if type(head) not in (tasks.Detect, tasks.v10Detect):
@@ -88,6 +98,7 @@ def load_model(path: Path) -> Any:
             None,
             None,
         )
+    _take_colour(model, path)
     head.end2end = False
     head.shape = None  # the saved anchors may be half precision
     return model.float().eval().requires_grad_(False).fuse(verbose=False)
@@ -100,8 +111,8 @@ def build_model(architecture: dict[str, Any]) -> Any:
         return tasks.DetectionModel(architecture, verbose=False)
 
 
-def save_safetensors(model: Any, path: Path) -> None:
-    """Write an unfused DetectionModel in half precision, with its architecture and class names."""
+def save_safetensors(model: Any, path: Path, imgsz: int = DEFAULT_SIZE) -> None:
+    """Write an unfused DetectionModel in half precision, with its architecture, class names and size."""
     from safetensors.torch import save
 
     state = {
@@ -112,21 +123,26 @@ def save_safetensors(model: Any, path: Path) -> None:
         "format_version": FORMAT_VERSION,
         "architecture": json.dumps(model.yaml),
         "classes": json.dumps(list(model.names.values())),
+        "imgsz": str(imgsz),
     }
     path.write_bytes(save(state, metadata))
 
 
-def _read_checkpoint(path: Path) -> Any:
+def _take_colour(model: Any, path: Path) -> None:
+    """A one-channel model's first convolution gets the conversion to grey, so every model takes RGB."""
     import torch
 
-    # The public loader would exchange a file named yolov5n.pt for another model.
-    with import_ultralytics().nn.tasks._SafeLoad.loading(path):
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    return (
-        checkpoint.get("ema") or checkpoint.get("model", checkpoint)
-        if type(checkpoint) is dict
-        else checkpoint
-    )
+    channels = model.yaml.get("channels", model.yaml.get("ch", 3))
+    if channels == 3:
+        return
+    first = next(layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
+    if first.in_channels != 1:
+        raise InputError(
+            f"{path}: expected a model of colour or grey images, but its first layer reads "
+            f"{first.in_channels} channels. Save its boxes and use `weak=saved` or `strong=saved`."
+        )
+    first.weight = torch.nn.Parameter(first.weight.float() * torch.tensor(LUMA).view(1, 3, 1, 1))
+    first.in_channels = model.yaml["channels"] = model.yaml["ch"] = 3
 
 
 def _read_safetensors(path: Path) -> Any:

@@ -38,7 +38,7 @@ def train_head(
     assert own.files
     model = head.fit(whole, own.labels, own.files, cache_dir, seed)
     out.mkdir(parents=True, exist_ok=True)
-    save_safetensors(model, out / WEIGHTS)
+    save_safetensors(model, out / WEIGHTS, whole.imgsz)
     (out / HEAD_IMAGES).write_text(json.dumps(own.labels.images), "utf-8")
 
 

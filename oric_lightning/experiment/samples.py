@@ -1,4 +1,4 @@
-"""What a run keeps for its export: a few real inputs to check a bundle on."""
+"""What a run keeps for its export: a few inputs to check a bundle on, and stand-ins where it kept none."""
 
 from __future__ import annotations
 
@@ -26,6 +26,24 @@ class Samples(NamedTuple):
     weak: Boxes
     strong: Boxes
     images: list[np.ndarray]  # none if the run had no weak detector to run
+
+
+def generated_samples(classes: tuple[str, ...]) -> Samples:
+    """From no boxes to a crowd. The two detectors see the same objects, each with errors of its own."""
+    rng = np.random.default_rng(0)
+    image_index = np.repeat(np.arange(COUNT), np.arange(COUNT) ** 2 // 3)
+    count = len(image_index)
+    low, class_id = rng.uniform(0, 0.6, (count, 2)), rng.integers(len(classes), size=count)
+    xyxy = np.hstack((low, low + rng.uniform(0.1, 0.4, (count, 2))))
+
+    def found() -> Boxes:
+        corners = (xyxy + rng.uniform(-0.03, 0.03, xyxy.shape)).clip(0, 1)
+        names = list(map(str, range(COUNT)))
+        return Boxes.from_rows(
+            names, classes, image_index, corners, class_id, rng.uniform(0.1, 1, count) ** 2
+        )
+
+    return Samples(found(), found(), [])
 
 
 def write_samples(pair: Pair, path: Path) -> None:

@@ -135,6 +135,13 @@ def test_a_missing_or_damaged_archive_is_named(host, tmp_path):
     assert (download_archive(f"{host.url}/a.zip", tmp_path) / "a.txt").read_text() == "whole"
 
 
+def test_a_tar_unpacks_on_a_python_without_filters(host, tmp_path, monkeypatch):
+    real = tarfile.TarFile.extractall
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda self, path, members: real(self, path, members))
+    host.files["/a.tar"] = tarred({"./a/b.txt": "x"})
+    assert (download_archive(f"{host.url}/a.tar", tmp_path) / "a/b.txt").read_text() == "x"
+
+
 def test_an_archive_cannot_write_outside_its_folder(host, tmp_path):
     host.files["/a.tar"] = tarred({"../escaped.txt": "x"})
     with pytest.raises(InputError, match="not a sound archive"):

@@ -64,6 +64,14 @@ def test_a_class_of_your_own_is_rebuilt_if_its_arguments_are_plain():
             unbuildable.rebuild("weak")
 
 
+def test_a_password_is_not_handed_out():
+    for session in ({"api_key": "x"}, {"headers": {"Authorization": "x"}}, "https://me:x@example.invalid/"):
+        assert not describe(Own(3, session)).without_secrets().rebuildable
+    assert (
+        describe(Own(3, {"api_key": None, "url": "https://example.invalid/"})).without_secrets().rebuildable
+    )
+
+
 def test_another_library_version_or_processor_is_not_a_changed_detector(monkeypatch):
     inner = replace(demo.demo_detector("weak"), precision="auto")
     monkeypatch.setattr("oric_lightning.detectors.yolo._cpu_has_bfloat16", lambda: True)

@@ -59,6 +59,27 @@ def test_a_saved_folder(transformers, scenes, tmp_path):
         HuggingFaceDetector(tmp_path).detect(scenes[:1])
 
 
+def test_the_backbone_of_yolos_is_its_patches(transformers, scenes, tmp_path):
+    sizes = {"hidden_size": 12, "intermediate_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.YolosConfig(**sizes, image_size=[64, 64], num_detection_tokens=5)
+    transformers.YolosForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.YolosImageProcessor(size={"shortest_edge": 64, "longest_edge": 128}).save_pretrained(
+        tmp_path
+    )
+    detector = HuggingFaceDetector(tmp_path, conf=0, device="cpu")
+    assert assert_matches_library(transformers, detector, tmp_path, scenes).maps["backbone"].shape[1:] == (
+        12,
+        4,
+        4,
+    )
+
+    square = scenes[0][:96, :96]
+    pixels = detector._processor(Image.fromarray(square[..., ::-1]), return_tensors="pt")
+    tokens = detector.model(**pixels).last_hidden_state[0]
+    second_row_third_column = detector.detect([square], ["backbone"]).maps["backbone"][0, :, 1, 2]
+    np.testing.assert_allclose(second_row_third_column, tokens[1 + 4 + 2], atol=1e-4)
+
+
 def test_detr_from_the_hub(transformers, real_data):
     detector = HuggingFaceDetector("facebook/detr-resnet-50", conf=0.5, device="cpu")
     try:

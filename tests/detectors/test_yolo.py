@@ -1,10 +1,16 @@
 import copy
+import io
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import types
+import zipfile
+from fractions import Fraction
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -16,7 +22,7 @@ from oric_lightning.detectors.yolo_network import TappedYolo, run_layers
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.letterbox import network_input
-from tests.detectors.comparing import assert_same_boxes
+from tests.detectors.comparing import assert_same_boxes, save_grey_model
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +38,8 @@ def weak():
 def assert_matches_predict(ultralytics, weights, images, imgsz, rect=False):
     threads = torch.get_num_threads()
     settings = {"imgsz": imgsz, "conf": 0.01, "iou": 0.7, "max_det": 100, "device": "cpu", "rect": rect}
-    results = ultralytics.YOLO(weights).predict(images, verbose=False, **settings)
+    given = {name: value for name, value in settings.items() if value is not None}
+    results = ultralytics.YOLO(weights).predict(images, verbose=False, **given)
     torch.set_num_threads(threads)
     detector = YoloDetector(weights, **settings)
     assert detector.classes == tuple(results[0].names.values())
@@ -164,13 +171,16 @@ def test_the_fingerprint_follows_content_and_settings(tmp_path):
     assert YoloDetector(tmp_path / "a.pt").fingerprint() != original
 
 
-def test_imports_are_late_and_leave_the_process_as_it_was():
+def test_imports_are_late_and_leave_the_process_as_it_was(weak, tmp_path):
+    torch.save({"model": weak.model, "train_args": {"imgsz": 160}}, tmp_path / "own.pt")
     script = """
 import os, sys, cv2
 from datamodules.demo import demo_detector
 import datamodules.detector_pass
 detector = demo_detector("weak")
 detector.fingerprint()
+from oric_lightning.detectors.description import describe
+assert describe(type(detector)(sys.argv[1]), classes=()).arguments["imgsz"] == 160
 assert not {"torch", "ultralytics"} & set(sys.modules)
 threads = cv2.getNumThreads()
 detector.classes
@@ -180,7 +190,7 @@ assert "OMP_NUM_THREADS" not in os.environ and cv2.getNumThreads() == threads
 """
     unset = ("OMP_NUM_THREADS", "YOLO_AUTOINSTALL")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
-    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
+    subprocess.run([sys.executable, "-c", script, tmp_path / "own.pt"], check=True, env=environment)
 
 
 def test_a_copy_carries_settings_not_the_network(weak, scenes):
@@ -189,15 +199,83 @@ def test_a_copy_carries_settings_not_the_network(weak, scenes):
     assert_same_boxes(copy.deepcopy(weak).detect(scenes[:1]).detections[0], *expected)
 
 
-def test_pickled_code_is_not_run(tmp_path):
+def test_the_weights_own_size_is_the_default(ultralytics, scenes, tmp_path):
+    model = yolo_weights._read_safetensors(weights_file("weak"))
+    for stated, size in ((160, 160), ([96, 150], 160), (None, 640)):
+        torch.save({"model": model, "train_args": {"imgsz": stated}}, tmp_path / "own.pt")
+        assert YoloDetector(tmp_path / "own.pt").fingerprint()["imgsz"] == size
+    torch.save({"model": model, "train_args": {"imgsz": 160}}, tmp_path / "own.pt")
+    assert YoloDetector(tmp_path / "own.pt", imgsz=128).imgsz == 128
+    assert_matches_predict(ultralytics, tmp_path / "own.pt", scenes, None)
+    yolo_weights.save_safetensors(model, tmp_path / "own.safetensors", 96)
+    assert YoloDetector(tmp_path / "own.safetensors").imgsz == 96
+
+
+def test_the_fingerprint_is_that_of_the_loaded_weights(tmp_path):
+    file = shutil.copy(weights_file("weak"), tmp_path)
+    detector = YoloDetector(file)
+    before = detector.fingerprint()
+    assert detector.classes
+    shutil.copy(weights_file("strong"), file)
+    assert detector.fingerprint() == before != YoloDetector(file).fingerprint()
+
+
+def test_a_one_channel_model_gives_the_boxes_of_predict(ultralytics, scenes, tmp_path):
+    grey = [cv2.cvtColor(cv2.cvtColor(one, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for one in scenes]
+    assert_matches_predict(ultralytics, save_grey_model(tmp_path / "grey.pt"), grey, 128)
+
+    theirs, ours = ultralytics.YOLO(tmp_path / "grey.pt").model, YoloDetector(tmp_path / "grey.pt").model
+    pixels = torch.from_numpy(network_input(scenes[0], 128))
+    plane = torch.from_numpy(cv2.cvtColor(pixels[0].permute(1, 2, 0).numpy(), cv2.COLOR_RGB2GRAY))
+    torch.testing.assert_close(ours(pixels)[0], theirs.eval()(plane[None, None])[0], atol=1e-2, rtol=1e-3)
+
+    many = ultralytics.nn.tasks.DetectionModel("yolov8n.yaml", ch=10, verbose=False)
+    torch.save({"model": many}, tmp_path / "many.pt")
+    with pytest.raises(InputError, match="reads 10 channels"):
+        yolo_weights.load_model(tmp_path / "many.pt")
+
+
+@pytest.mark.parametrize("dill", [False, True])
+def test_weights_as_old_versions_saved_them_load(weak, scenes, tmp_path, dill):
+    model = yolo_weights._read_safetensors(weights_file("weak"))
+    model.args = yolo_weights.import_ultralytics().utils.DEFAULT_CFG
+    model.criterion = model.init_criterion()
+    torch.save({"model": model, "train_args": {"imgsz": 128}}, new := io.BytesIO())
+    with zipfile.ZipFile(new) as source, zipfile.ZipFile(tmp_path / "old.pt", "w") as old:
+        for name in source.namelist():
+            content = source.read(name)
+            if name.endswith("data.pkl"):
+                assert b"cultralytics.utils.loss\n" in content and b"c__builtin__\nset\n" in content
+                if dill:
+                    call = b"cdill._dill\n_load_type\nX\x03\0\0\0set\x85R"
+                    content = content.replace(b"c__builtin__\nset\n", call)
+                else:
+                    content = content.replace(b"cultralytics.utils", b"cultralytics.yolo.utils")
+            old.writestr(name, content)
+    found = YoloDetector(tmp_path / "old.pt", device="cpu").detect(scenes[:1]).detections[0]
+    assert_same_boxes(found, *weak.detect(scenes[:1]).detections[0])
+
+
+def test_pickled_code_is_named_and_not_run(tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"model": MakesFolder()}, tmp_path / "model.pt")
-    with pytest.raises(InputError, match="never loaded"):
-        yolo_weights.load_model(tmp_path / "model.pt")
+    with pytest.raises(InputError, match=r"holds \w+\.mkdir\..*never loaded"):
+        YoloDetector(tmp_path / "model.pt").detect([np.zeros((8, 8, 3), np.uint8)])
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_refused_file_loads_once_it_is_saved_as_the_message_says(ultralytics, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = yolo_weights._read_safetensors(weights_file("weak"))
+    torch.save({"model": model, "train_args": {"imgsz": 160}, "best": Fraction(1, 3)}, "model.pt")
+    with pytest.raises(InputError, match=r"holds fractions\.Fraction") as refusal:
+        yolo_weights.load_model(Path("model.pt"))
+    exec(str(refusal.value).split("`")[1], {"YOLO": ultralytics.YOLO, "torch": torch})
+    again = YoloDetector("plain.pt")
+    assert (again.imgsz, again.classes) == (160, tuple(model.names.values()))
 
 
 def test_legacy_yolov5_is_never_swapped(tmp_path, monkeypatch):

@@ -79,6 +79,8 @@ def check(words):
         case ("python", "BUNDLE/run.py", *rest):
             with pytest.raises(Parsed):
                 runtime.main(rest, bundle=ROOT)
+        case ("python", "BUNDLE/install.py", *_):
+            assert (ROOT / "exports/install.py").is_file()
         case ("python" | "python3", "-m", "pip" | "pytest" as program, *rest):
             check((program, *rest))
         case ("python" | "python3", "-m", "venv", *_):

@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,20 +15,26 @@ import torch
 from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import same_boxes
+from exports.folder import bundle_folder
 from exports.graphs import trace
 from oric_lightning import runtime
 from oric_lightning.cli.main import main
 from oric_lightning.detectors.description import Description, describe
 from oric_lightning.detectors.tiled import TiledDetector
+from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.estimators.network import Network
 from oric_lightning.estimators.neural import NeuralEstimator
+from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.retrieval.network import ProjectedMap
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image
+from tests.detectors.comparing import save_grey_model
 from tests.exports.runs import fit, named_pair, write_run
+from tests.failures import at_each_write, contents
 from tests.methods import BRIEF, quick_method
+from tests.release.archive import unpack
 
 
 def unrefined(network):
@@ -183,6 +191,95 @@ def test_out_replaces_only_a_bundle(saved, live, tmp_path):
     export(saved.run, tmp_path)
     assert (tmp_path / "mine.onnx").read_text() == "mine" and not (tmp_path / "weak.onnx").exists()
     assert "estimator alone" in saved.notes[0]
+
+
+def test_a_released_bundle_with_a_damaged_manifest_or_a_left_draft_is_replaced(saved, tmp_path):
+    old = unpack(tmp_path / "stored") / "bundles/exits"
+    (old / "manifest.json").write_text('{"format_ver')
+    (old / "mine.onnx").write_text("mine")
+    for out in (old, tmp_path / "first"):
+        (out / ".draft-a1b2c3d4").mkdir(parents=True)
+        export(str(saved.run), str(out))
+        assert {path.name for path in out.iterdir()} - {"mine.onnx"} == {
+            p.name for p in saved.bundle.iterdir()
+        }
+    assert (old / "mine.onnx").read_text() == "mine"
+
+
+@pytest.mark.parametrize("kill", [False, True], ids=["full disk", "killed"])
+@pytest.mark.parametrize("first", [False, True], ids=["over a released bundle", "first"])
+def test_an_export_stopped_at_any_write_leaves_one_whole_bundle(saved, tmp_path, monkeypatch, first, kill):
+    # Tracing and checking write nothing, and are slow; one file stands for the runtime's many.
+    graphs = {"decision": onnx.load(saved.bundle / "decision.onnx")}
+    monkeypatch.setattr("exports.bundle.decision_graph", lambda scorer: graphs["decision"])
+    monkeypatch.setattr("exports.bundle.refining_graphs", lambda refiner: {})
+    monkeypatch.setattr("exports.bundle.to_half", lambda model: model)
+    monkeypatch.setattr("exports.bundle.Check", lambda *inputs: lambda folder, precision: "")
+    monkeypatch.setattr("exports.bundle.load_checkpoint", cache(load_checkpoint))
+    monkeypatch.setattr("exports.folder.runtime", SimpleNamespace(__file__=tmp_path / "code/one.py"))
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/one.py").touch()
+    old, out = unpack(tmp_path / "stored") / "bundles/saved", tmp_path / "out"
+    export(saved.run, tmp_path / "new")
+    before, after = {} if first else contents(old), contents(tmp_path / "new")
+
+    def start():
+        shutil.rmtree(out, ignore_errors=True)
+        if not first:
+            shutil.copytree(old, out)
+
+    def job():
+        try:
+            export(saved.run, out)
+        except Exception as error:
+            if not (isinstance(error, InputError) and "No space left" in str(error)):
+                os._exit(1)
+            raise
+
+    start()
+    for _ in at_each_write(job, out, kill):
+        if kill:
+            bundle_folder(out).settle()
+        assert contents(out) in (before, after)
+        export(saved.run, out)
+        assert contents(out) == after
+        start()
+
+
+def test_a_checkpoint_alone_is_checked_on_generated_inputs(saved, live, tmp_path):
+    for name, run, inputs in (("saved", saved.run, "boxes"), ("live", live.run, "pixels")):
+        notes = export(shutil.copy(run / "model.ckpt", tmp_path / "epoch=3.ckpt"), tmp_path / name)
+        assert f"from the {inputs} of 16 generated samples" in notes[-1]
+        assert contents(tmp_path / name) == contents(run.with_name("bundle"))
+    wrong = write_run(fit(unrefined(Branching), saved.pair), saved.pair, tmp_path / "run")
+    (wrong / "samples.npz").unlink()
+    with pytest.raises(InputError, match="float32 scores differ"):
+        export(wrong / "model.ckpt", tmp_path / "wrong")
+    assert not (tmp_path / "wrong").exists()
+
+
+def test_maps_of_a_detector_that_cannot_be_rebuilt_are_generated(live, tmp_path):
+    pair = with_weak(live.pair, replace(describe(live.weak), arguments=None))
+    assert "estimator alone" in export(write_run(live.model, pair, tmp_path / "run"), tmp_path / "out")[0]
+    decision = Device(tmp_path / "out").decide(
+        boxes=live.weak.detect([read_image(pair.files[0])]).detections[0],
+        maps={"backbone": live.maps["backbone"][0]},
+    )
+    assert decision.score == pytest.approx(
+        Device(live.bundle).decide(read_image(pair.files[0])).score, abs=1e-4
+    )
+
+
+def test_a_one_channel_model_runs_on_the_device(live, tmp_path):
+    grey = YoloDetector(save_grey_model(tmp_path / "grey.pt"), device="cpu")
+    pair = with_weak(live.pair, describe(grey))
+    export(write_run(live.model, pair, tmp_path / "run"), tmp_path / "out")
+    image = read_image(pair.files[1])
+    expected, found = (
+        grey.detect([image]).detections[0],
+        Device(tmp_path / "out").weak.start(image).finish()[0],
+    )
+    assert len(found.score) and same_boxes(found, expected)
 
 
 def test_moved_weights_can_be_given_and_changed_ones_are_refused(live, tmp_path, capsys):

@@ -1,0 +1,70 @@
+"""A bundle's folder: which files in it are ours, and the code that it carries to a device."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+
+from exports import install
+from oric_lightning import runtime
+from oric_lightning.output_folder import PRIVATE, OutputFolder
+from oric_lightning.runtime.bundle import MANIFEST, read_manifest
+from oric_lightning.runtime.errors import InputError
+
+RUNTIME = "oric_runtime"
+LAUNCHER = f'''"""Run this bundle: python run.py SOURCE --server URL --ratio 0.2"""
+
+import sys
+from pathlib import Path
+
+from {RUNTIME}.command import main
+
+main(sys.argv[1:], Path(__file__).resolve().parent)
+'''
+REQUIREMENTS = (
+    "# For a Python with none of these. Elsewhere run install.py, which keeps a board's own builds.\n"
+)
+REQUIREMENTS += "".join(f'{need}; "tegra" not in platform_release\n' for need in install.NEEDS.values())
+_GRAPH = re.compile(r"(weak(-\d+)?|decision|rescore|merge)(\.fp16)?\.onnx")
+
+
+def bundle_folder(out: Path) -> OutputFolder:
+    return OutputFolder(out, "--out", _released_files, "bundle")
+
+
+def refuse_other_folder(folder: OutputFolder) -> None:
+    present = {entry.name for entry in folder.path.iterdir()} - {PRIVATE} - _drafts(folder.path)
+    if present and not present & folder.written:
+        raise InputError(
+            f"--out: {folder.path} exists, and is not a bundle. Choose a new or an empty folder."
+        )
+
+
+def write_code(folder: Path) -> None:
+    (folder / "run.py").write_text(LAUNCHER, "utf-8")
+    (folder / "requirements.txt").write_text(REQUIREMENTS, "utf-8")
+    shutil.copyfile(install.__file__, folder / "install.py")
+    (folder / RUNTIME).mkdir()
+    for source in Path(runtime.__file__).parent.glob("*.py"):
+        shutil.copyfile(source, folder / RUNTIME / source.name)
+
+
+def _drafts(out: Path) -> set[str]:
+    """What the first release left when it was killed."""
+    return {path.name for path in out.glob(".draft-????????")}
+
+
+def _released_files(out: Path) -> set[str]:
+    """Ours, in a bundle that has no list of them: one of the first release, or a partial copy."""
+    try:
+        entries = read_manifest(out)["graphs"].values()
+        graphs = {file["name"] for entry in entries for file in entry["files"].values()}
+    except (InputError, AttributeError, KeyError, TypeError):
+        if not (out / RUNTIME / "bundle.py").is_file():
+            return _drafts(out)
+        graphs = {path.name for path in out.iterdir() if _GRAPH.fullmatch(path.name)}
+    installer = out / "install.py"
+    if installer.is_file() and installer.read_bytes().startswith(b'"""Install what this bundle'):
+        graphs.add(installer.name)
+    return graphs | {MANIFEST, RUNTIME, "run.py", "requirements.txt"} | _drafts(out)
