@@ -132,7 +132,10 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
     on_label = under >= 0
     right = np.mean(under == boxes.class_id[rows])
     causes = list(_confused_classes(role, labels, boxes.class_id[rows[on_label]], under[on_label]))
-    causes += _other_box_format(role, boxes, labels, rows, int(on_label.sum()))
+    hits = int(on_label.sum())
+    causes += [*_confidence_second(role, boxes, labels, len(rows), hits)] or _other_box_format(
+        role, boxes, labels, rows, hits
+    )
     yield from causes
     value = _map_if_low(boxes, labels)
     if value is None:
@@ -187,6 +190,24 @@ def _confused_classes(role: str, labels: Boxes, given: np.ndarray, actual: np.nd
             _level(wrong) if wrong > len(given) / 4 else WARNING,
             f"The {role} detector's boxes keep lying on another class: {examples}. If its classes are in "
             f"another order than the labels', set {role}.classes, {role}.numbering or data.class_map.",
+        )
+
+
+def _confidence_second(role: str, boxes: Boxes, labels: Boxes, count: int, hits: int) -> Iterator[Finding]:
+    """Try the numbers that were read as `cx cy w h confidence` as `confidence cx cy w h`."""
+    if hits > count / 2:
+        return
+    read = np.column_stack(
+        (*_BOX_FORMATS["cx cy w h"].write(boxes.xyxy[:, :2], boxes.xyxy[:, 2:]), boxes.score)
+    )
+    corners = np.hstack(_BOX_FORMATS["cx cy w h"].read(read[:, 1:3], read[:, 3:]))
+    most = int((labels_under(labels, boxes.image_index, corners, read[:, 0])[1][:count] >= 0).sum())
+    if most > max(2 * hits + 3, count / 5):
+        yield Finding(
+            _level(most),
+            f"The {role} rows seem to be `class confidence cx cy w h`: read that way, "
+            f"{most / count:.0%} of the most confident lie on a label, not {hits / count:.0%}. "
+            f"Set {role}.format=confidence_second.",
         )
 
 

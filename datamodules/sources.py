@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.checks import check_pair, check_sizes, refuse_problems
+from datamodules.damage import check_saved
 from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing
@@ -17,6 +18,7 @@ from oric_lightning.boxes.join import Outputs, join_table
 from oric_lightning.boxes.layout import names_in
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.read import read_labels, read_outputs
+from oric_lightning.boxes.splits import NoSplitsError
 from oric_lightning.detectors.base import Detector
 from oric_lightning.detectors.description import Description, describe
 from oric_lightning.runtime.errors import InputError
@@ -43,10 +45,16 @@ class Files(Data):
     split: str | None = None
     classes: ClassNames | None = None
     groups: str | None = None
+    format: str | None = None
 
     def read(self, cache_dir: Path, pixels: bool) -> Dataset:
         return read_labels(
-            self.labels, self.images, split=self.split, classes=self.classes, groups=self.groups
+            self.labels,
+            self.images,
+            split=self.split,
+            classes=self.classes,
+            groups=self.groups,
+            format=self.format,
         )
 
 
@@ -85,10 +93,10 @@ class Coco(Data):
             labels
             or download_archive(f"{self.url}/annotations/annotations_trainval2017.zip", cache_dir) / file
         )
-        dataset = read_labels(labels, self.images, split=self.split)
+        dataset = _read_split(labels, self.images, self.split, Coco.split)
         if pixels and not dataset.has_pixels:
-            return read_labels(
-                labels, download_archive(f"{self.url}/zips/{name}.zip", cache_dir), split=self.split
+            return _read_split(
+                labels, download_archive(f"{self.url}/zips/{name}.zip", cache_dir), self.split, Coco.split
             )
         return dataset
 
@@ -115,7 +123,7 @@ class Voc(Data):
         inner = f"VOCdevkit/VOC{self.year}"
         found = _find(self.root, [f"VOC{self.year}", inner, f"VOC/{inner}"])
         if found and (self.root or (found / "ImageSets" / "Main" / f"{self.split}.txt").is_file()):
-            dataset = read_labels(found, self.images, split=self.split, classes="voc")
+            dataset = _read_split(found, self.images, self.split, Voc.split, "voc")
             if dataset.has_pixels or not pixels:
                 return dataset
         folder = download_archive(f"{self.url}/voc{self.year}/{archive}", cache_dir) / inner
@@ -127,6 +135,18 @@ _VOC_ARCHIVES = {
     **{(2007, split): "VOCtrainval_06-Nov-2007.tar" for split in ("train", "val", "trainval")},
     **{(2012, split): "VOCtrainval_11-May-2012.tar" for split in ("train", "val", "trainval")},
 }
+
+
+def _read_split(
+    labels: Path, images: str | Path | None, split: str, usual: str, classes: str | None = None
+) -> Dataset:
+    """A copy of a public set that names no splits is taken for the usual one, and for no other."""
+    try:
+        return read_labels(labels, images, split=split, classes=classes)
+    except NoSplitsError:
+        if split != usual:
+            raise
+    return read_labels(labels, images, classes=classes)
 
 
 def _find(root: str | Path | None, names: Sequence[str]) -> Path | None:
@@ -195,6 +215,8 @@ def load_pair(
     pair = Pair(dataset.labels, outputs["weak"].boxes, outputs["strong"].boxes, dataset.frames, notes)
     pair = replace(pair, detectors=detectors, class_map=data.class_map)
     findings += check_pair(pair)
+    for role in sorted(outputs.keys() - live.keys(), reverse=True):
+        findings += check_saved(role, outputs[role].boxes, dataset)
     if data.strict:
         refuse_problems(findings)
     return replace(pair, notes=(*notes, *map(str, findings))), maps.get("weak", {})

@@ -1,9 +1,10 @@
 # Your own data. docs/data.md describes the formats.
 _target_: datamodules.sources.Files
 _convert_: all
-labels: ??? # a folder of YOLO .txt or VOC .xml files, a COCO .json, a dataset .yaml, or the set's root folder
+labels: ??? # the set's root folder, a folder of label files, a COCO .json, a CVAT .xml or a dataset .yaml
 images: null # the folder of images, if it is not in the usual place beside the labels
-split: null # null is the validation split, or VOC's test split
+split: null # null is the validation split, or VOC's test split; all joins them
+format: null # pose or polygons, where YOLO rows could be either
 classes: null # the labels' class names: a list, a file, coco or voc
 groups: null # keep related images in one fold: folder, prefix, a .csv file or a regular expression
 class_map: null # detector's class name -> labels' class name, such as {truck:car}

@@ -46,6 +46,8 @@ def class_names(given: ClassNames, setting: str) -> tuple[str, ...]:
             raise InputError(
                 f"{setting}: expected a list of names, a file of names, coco or voc; got {given!r}."
             )
+        if empty := [index for index, name in enumerate(given) if name is None or not str(name).strip()]:
+            raise InputError(f"{setting}: class {empty[0]} has an empty name.")
         return tuple(map(str, given))
     if str(given) in _CLASS_SETS:
         return _CLASS_SETS[str(given)]

@@ -22,6 +22,8 @@ class Dataset:
     notes: tuple[str, ...] = ()
     image_numbers: Sequence[str] | None = None  # COCO's image ids
     category_ids: Sequence[int] | None = None  # COCO's class numbers
+    keypoint_values: int | None = None  # after each box in a pose set's rows, and so in its outputs'
+    sizes_guessed: bool = False  # if so, only boxes in pixels can be joined to the labels
 
     @classmethod
     def unlabelled(cls, frames: Frames, classes: Sequence[str] = (), notes: tuple[str, ...] = ()) -> Dataset:

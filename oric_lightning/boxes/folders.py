@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import COMMON_SUFFIXES, IMAGE_SUFFIXES, writable
 
 # Annotation tools and downloads leave these beside the per-image files.
-_NOT_PER_IMAGE = {"classes.txt", "predefined_classes.txt", "labels.txt", "readme.txt", "license.txt"}
+_NOT_PER_IMAGE = {
+    "_classes.txt", "classes.txt", "label_colors.txt", "labelmap.txt", "labels.txt", "licence.txt",
+    "license.txt", "notes.json", "notes.txt", "predefined_classes.txt", "readme.dataset.txt",
+    "readme.roboflow.txt", "readme.txt",
+}  # fmt: skip
+_HEAD = 8192  # bytes
 
 
 def existing(path: str | Path, setting: str) -> Path:
@@ -42,15 +49,34 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     return sorted(found)
 
 
+def find_images(folder: Path) -> list[str]:
+    """The images under a folder. Of `a.heic` and the `a.jpg` that was made from it, only the second."""
+    files = find_files(folder, IMAGE_SUFFIXES)
+    if rare := {file for file in files if not file.lower().endswith(COMMON_SUFFIXES)}:
+        common = {file.rpartition(".")[0] for file in files if file not in rare}
+        return [file for file in files if file not in rare or file.rpartition(".")[0] not in common]
+    return files
+
+
+def children(folder: Path, pattern: str) -> list[Path]:
+    """What a folder holds under names that fit the pattern in any letter case, without hidden ones."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except (OSError, ValueError):
+        return []
+    fitting = filter(re.compile(pattern, re.IGNORECASE).fullmatch, names)
+    return [folder / name for name in sorted(fitting) if name[0] != "."]
+
+
 def stem(file: str) -> str:
-    """A file's name without its folders, in either system's spelling, and without its last suffix."""
-    name = file.replace("\\", "/").rpartition("/")[2]
+    """A file's name without its folders and its last suffix."""
+    name = file.replace(os.sep, "/").rpartition("/")[2]
     return name.rpartition(".")[0] or name
 
 
 def flat_names(files: Sequence[str]) -> list[str]:
     """Paths below their common folder as `yolo val` names its files: `a/1.jpg` is `a_1`."""
-    paths = [file.replace("\\", "/") for file in files]
+    paths = [file.replace(os.sep, "/") for file in files]
     start = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
     return [path[start : path.rfind("/") + 1].replace("/", "_") + stem(path) for path in paths]
 
@@ -64,17 +90,22 @@ def image_ids(files: Sequence[str]) -> list[str]:
         repeated, _ = Counter(ids).most_common(1)[0]
         clash = [file for file, name in zip(files, ids, strict=True) if name == repeated]
         raise InputError(
-            f"{clash[0]} and {clash[1]} both have the image id {repeated!r}; rename or remove one."
+            f"{clash[0]!r} and {clash[1]!r} both have the image id {repeated!r}; rename or remove one."
         )
-    return ids
+    return [name if name.isascii() else writable(name) for name in ids]
 
 
-def read_bytes(file: str | Path) -> bytes:
+def read_bytes(file: str | Path, most: int = -1) -> bytes:
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
-            return stream.read()
+            return stream.read(most)
     except OSError as error:
         raise InputError(f"{file}: cannot be read ({error.strerror}).") from None
+
+
+def read_head(file: str) -> str:
+    """Enough of a file to recognise it. A fault in it is left for its reader to name."""
+    return read_bytes(file, _HEAD).decode("utf-8-sig", "replace")
 
 
 def read_text(file: str | Path) -> str:

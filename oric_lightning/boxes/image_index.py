@@ -33,8 +33,8 @@ class ImageIndex:
             index = next((match for match in matches if match != _SEVERAL), -1)
             if matches and index < 0:
                 raise InputError(
-                    f"{paths[position] if paths else names[position]} could mean several images. Give it the "
-                    "image's folder too: keep the folders, or name it `folder_stem`, as `yolo val` does."
+                    f"{paths[position] if paths else names[position]!r} could mean several images. Give it "
+                    "the image's folder too: keep the folders, or name it `folder_stem`, as `yolo val` does."
                 )
             if index not in taken:  # `1` and `01` in one source are two images
                 found[position] = index
@@ -43,7 +43,8 @@ class ImageIndex:
 
     @cached_property
     def _aliases(self) -> dict[str, int]:
-        stems = [stem(path) for path in self._paths]
+        # A name that another file spells with a backslash is taken for a Windows path.
+        stems = [stem(path.replace("\\", "/")) for path in self._paths]
         return (
             _places(map(_unpadded, self._ids))
             | _places(stems)
@@ -54,10 +55,11 @@ class ImageIndex:
 
 def _spellings(name: str, path: str) -> Iterator[str]:
     """The name, its number, and its stem with more and more of its folders."""
+    yield _composed(name)
     name, path = (_composed(text).replace("\\", "/") for text in (name, path))
     is_file = name != path or name.lower().endswith(IMAGE_SUFFIXES)
     flat = stem(path) if is_file else path.rpartition("/")[2]
-    yield from (name, flat, _unpadded(flat))
+    yield from (flat, _unpadded(flat))
     for folder in reversed(path.split("/")[:-1]):
         flat = f"{folder}_{flat}"
         yield flat

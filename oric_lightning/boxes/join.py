@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from oric_lightning.boxes.classes import ClassMap, map_classes
+from oric_lightning.boxes.classes import ClassMap, is_numbered, map_classes
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.numbering import DESCRIPTIONS, choose_numbering, read_numbers
@@ -16,6 +17,7 @@ from oric_lightning.boxes.rows import Rows, some
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.boxes.tabulate import tabulate
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import writable
 
 
 class Outputs(NamedTuple):
@@ -57,22 +59,29 @@ class Join:
         found = self._find_images(rows)
         rows = self._normalised(rows, found)
         image_index = found[rows.image_index]
+        if rows.also_named and rows.names is None and not (classes or numbering):
+            rows = self._by_their_names(rows, *rows.also_named)
         if rows.names is not None:
             rows.refuse(rows.class_id >= len(rows.names), f"expected a class number below {len(rows.names)}")
-            class_id = self._map_names(rows.names)[rows.class_id]
+            class_id = self._map_names(rows.names, rows.class_id, rows.regions)[rows.class_id]
         elif len(rows):
             class_id = self._map_numbers(rows, image_index, classes, numbering)
         else:
             class_id = rows.class_id
         boxes, repeats = tabulate(rows, self.labels.images, self.labels.classes, image_index, class_id)
 
-        notes = [f"{len(boxes):,} boxes from {rows.source} ({rows.format})", *self.notes, *repeats]
+        notes = [
+            f"{len(boxes):,} boxes from {rows.source} ({rows.format})",
+            *rows.notes,
+            *self.notes,
+            *repeats,
+        ]
         if empty := np.count_nonzero(boxes.counts == 0):
             notes.append(f"{empty:,} of {len(boxes.images):,} images have no detections")
         left, top, right, bottom = boxes.xyxy.T
         if flat := np.count_nonzero((right <= left) | (bottom <= top)):
             notes.append(f"{flat:,} boxes have zero or negative size, and match nothing")
-        return Outputs(boxes, tuple(f"{self.role}: {note}" for note in notes))
+        return Outputs(boxes, tuple(writable(f"{self.role}: {note}") for note in notes))
 
     def _find_images(self, rows: Rows) -> np.ndarray:
         """For each of the rows' images, its index in the data set, or -1."""
@@ -87,12 +96,8 @@ class Join:
             by_stem = found if agree else by_name.find(rows.images)
             differs = np.flatnonzero((by_stem >= 0) & (by_stem != found))
             if len(differs) and self._stems_fit_better(rows, found, by_stem):
-                image = by_stem[differs[0]]
-                raise InputError(
-                    f"{rows.source}: image_id {rows.images[differs[0]]} seems to mean "
-                    f"{self.dataset.paths[image]}, whose id in the labels is {ours[image]}. "
-                    "Give each result a `file_name`, or the labels' image id."
-                )
+                found, ours = by_stem, stems
+                self.notes.append("the image ids are the files' names, and not the labels' ids")
         unknown = [rows.images[index] for index in np.flatnonzero(found < 0).tolist()]
         if unknown and len(unknown) == len(found):
             raise InputError(
@@ -123,7 +128,16 @@ class Join:
         assert rows.score is not None
         return labels_under(self.labels, image_index, rows.xyxy, rows.score)
 
-    def _map_names(self, names: Sequence[str]) -> np.ndarray:
+    def _by_their_names(self, rows: Rows, names: Sequence[str], index: np.ndarray) -> Rows:
+        """Rows that give both a number and a name go by the name, if the labels know any of them."""
+        ours = self.labels.classes
+        if is_numbered(ours) or (map_classes(names, ours, self.class_map) < 0).all():
+            return rows
+        return replace(rows, names=names, class_id=index)
+
+    def _map_names(
+        self, names: Sequence[str], class_id: np.ndarray | None = None, regions: Collection[str] = ()
+    ) -> np.ndarray:
         """Each name's index among the labels' classes, or -1."""
         ours = self.labels.classes
         mapping = map_classes(names, ours, self.class_map)
@@ -134,10 +148,16 @@ class Join:
             )
         pairs = list(zip(names, mapping.tolist(), strict=True))
         renamed = [f"{name} -> {ours[index]}" for name, index in pairs if index >= 0 and name != ours[index]]
-        self._list("classes are mapped", renamed)
+        self._list("classes are mapped", renamed, most=100)
+        # Those with the most boxes are the ones worth mapping.
+        order = (
+            range(len(names))
+            if class_id is None
+            else np.argsort(-np.bincount(class_id, None, len(names)), kind="stable")
+        )
         self._list(
             "classes are not in the labels, and are left out unless data.class_map maps them",
-            [name for name, index in pairs if index < 0],
+            [names[index] for index in order if mapping[index] < 0 and names[index] not in regions],
         )
         self._list(
             "labelled classes are never given", [ours[i] for i in np.setdiff1d(range(len(ours)), mapping)]
@@ -149,7 +169,9 @@ class Join:
     ) -> np.ndarray:
         """Each row's index among the labels' classes, or -1."""
         names = classes or self.labels.classes
-        to_labels = np.append(self._map_names(names), -1)  # so that -1 stays -1
+        to_labels = np.append(
+            self._map_names(names, rows.class_id[rows.class_id < len(names)]), -1
+        )  # so that -1 stays -1
         numbers, number_index = np.unique(rows.class_id, return_inverse=True)
         readings = read_numbers(numbers, names, None if classes else self.dataset.category_ids)
         # COCO results use the labels' own ids, if the labels have any. Every other format counts from 0.
@@ -178,8 +200,7 @@ class Join:
         self._list("class numbers are not in the labels, and are left out", numbers[class_id < 0].tolist())
         return to_labels[class_id][number_index]
 
-    def _list(self, what: str, items: Sequence[object], most: int = 100) -> None:
+    def _list(self, what: str, items: Sequence[object], most: int = 5) -> None:
         if items:
-            self.notes.append(
-                f"{len(items):,} {what}: {', '.join(map(str, items[:most]))}{', ...' * (len(items) > most)}"
-            )
+            more = f" and {len(items) - most:,} more" * (len(items) > most)
+            self.notes.append(f"{len(items):,} {what}: {', '.join(map(str, items[:most]))}{more}")

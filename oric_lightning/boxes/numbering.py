@@ -38,9 +38,11 @@ def read_numbers(
 
     readings = {}
     if category_ids is not None:
-        kept = _places(np.array(category_ids), COCO_CATEGORY_IDS)
+        kept = _places(np.array(category_ids[:count]), COCO_CATEGORY_IDS)
         part_of_coco = (kept >= 0).all() and (coco_to_classes[kept] == np.arange(count)).all()
-        readings["labels"] = reading(_places(numbers, category_ids), part_of_coco and (in_coco >= 0).all())
+        listed = _places(numbers, category_ids)  # those past the classes are roots, with no objects
+        others = (listed >= 0).all() or (part_of_coco and (in_coco >= 0).all())
+        readings["labels"] = reading(np.where(listed < count, listed, -1), others)
     readings["from0"] = reading(np.where(numbers < count, numbers, -1), open_ended)
     readings["from1"] = reading(np.where(numbers <= count, numbers - 1, -1), open_ended and numbers.min() > 0)
     if open_ended or (coco_to_classes >= 0).all():

@@ -22,13 +22,23 @@ def labels_under(
         rows = rows[np.argpartition(-score[rows], SAMPLE)[:SAMPLE]]
     rows = rows[np.argsort(-score[rows], kind="stable")]
     rows = rows[np.cumsum(labels.counts[image_index[rows]]) <= _MAX_PAIRS]
-    box = np.repeat(np.arange(len(rows)), labels.counts[image_index[rows]])
-    label = labels.rows_of(image_index[rows])
-    ours, theirs = xyxy[rows][box], labels.xyxy[label]
-    shared = (np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).prod(1)
-    union = (ours[:, 2:] - ours[:, :2]).prod(1) + (theirs[:, 2:] - theirs[:, :2]).prod(1) - shared
-    close = np.flatnonzero((shared > 0) & (2 * shared >= union))
-    close = close[np.argsort(shared[close] / union[close])]
-    under = np.full(len(rows), -1)
+    return rows, class_under(labels, image_index[rows], xyxy[rows])
+
+
+def class_under(labels: Boxes, image_index: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    """For each box, the class of its best label at IoU >= 0.5, or -1."""
+    box, label = np.repeat(np.arange(len(xyxy)), labels.counts[image_index]), labels.rows_of(image_index)
+    overlap = iou(xyxy[box], labels.xyxy[label])
+    close = np.flatnonzero(overlap >= 0.5)
+    close = close[np.argsort(overlap[close])]
+    under = np.full(len(xyxy), -1)
     under[box[close]] = labels.class_id[label[close]]  # the best is written last
-    return rows, under
+    return under
+
+
+def iou(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Of boxes in the last axis; the other axes broadcast."""
+    low, high = np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:])
+    shared = (high - low).clip(0).prod(-1)
+    union = (ours[..., 2:] - ours[..., :2]).prod(-1) + (theirs[..., 2:] - theirs[..., :2]).prod(-1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names, is_numbered, map_classes, numbered
+from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names, is_numbered
 from oric_lightning.boxes.dataset import Dataset
-from oric_lightning.boxes.folders import existing, find_files, image_ids, stem
-from oric_lightning.boxes.formats import coco, npy, pixel_text, voc, yolo
-from oric_lightning.boxes.formats.text import Lines
+from oric_lightning.boxes.folders import existing, image_ids
+from oric_lightning.boxes.formats import known
 from oric_lightning.boxes.frames import Frames, complete_sizes
 from oric_lightning.boxes.groups import group_names
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.join import Join, Outputs
+from oric_lightning.boxes.label_classes import with_classes
 from oric_lightning.boxes.layout import Layout, find_layout, names_in
-from oric_lightning.boxes.rows import Rows, some
-from oric_lightning.boxes.tabulate import MAX_CLASSES, tabulate
+from oric_lightning.boxes.output_files import output_rows
+from oric_lightning.boxes.rows import Rows, furthest_reach, some
+from oric_lightning.boxes.splits import choose_split, own_split
+from oric_lightning.boxes.table import Boxes, Kind
+from oric_lightning.boxes.tabulate import tabulate
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import writable
 
-TEXT_FORMATS = {"yolo": yolo.read_outputs, "pixels": pixel_text.read_outputs, "devkit": voc.read_outputs}
 
-
+@np.errstate(all="ignore")  # infinite values are refused with their line
 def read_labels(
     path: str | Path,
     images: str | Path | None = None,
@@ -31,65 +34,60 @@ def read_labels(
     split: str | None = None,
     classes: ClassNames | None = None,
     groups: str | None = None,
+    format: str | None = None,
 ) -> Dataset:
-    """Read YOLO text, VOC XML, COCO JSON or a dataset YAML; `path` may be the set's root folder.
+    """Read labels in any format of `formats.known`, or a dataset YAML; `path` may be the set's root folder.
 
     `images` is the folder of images, where it is not in the usual place. `split` chooses among several
     (the default is the validation split, or VOC's test split). `classes` names YOLO's class numbers.
-    `groups` is a rule of `group_names`.
+    `groups` is a rule of `group_names`. `format` settles what rows of text cannot.
     """
     folder = None if images is None else existing(images, "data.images")
+    split = None if split is None else str(split)
     layout = find_layout(existing(path, "data.labels"), folder, split)
-    annotations, label_files = None, layout.label_files
-    if layout.suffix == ".json":
-        annotations = coco.read_labels(layout.source)
-        rows, stated = annotations.rows, annotations.sizes
-    elif layout.suffix == ".xml":
-        rows, stated = voc.read_labels(layout.source, label_files)
-    else:
-        rows, stated = yolo.read_labels(layout.source, label_files), np.full((len(label_files), 2), np.nan)
-    if not len(rows):
-        raise InputError(f"{layout.source} holds no labelled objects, so there is no mAP to measure.")
-    given = layout.classes if classes is None else class_names(classes, "data.classes")
-    names, class_id = _label_classes(rows, given)
-
-    ids, files, entry = _image_list(rows, layout, required=folder is not None)
+    rows = _label_rows(layout, classes, format)
+    layout, in_split = _within_split(layout, rows, split)
+    ids, files, entry = _image_list(rows, layout, in_split, required=folder is not None)
     paths = files or [(rows.paths or rows.images)[index] for index in entry.tolist()]
-    stated = np.where(entry[:, None] >= 0, stated[entry], np.nan)
     place = np.full(len(rows.images), -1)
     place[entry[entry >= 0]] = np.flatnonzero(entry >= 0)
-    if rows.in_pixels:
-        stated = complete_sizes(stated, paths, bool(files))
-        rows = rows.normalised(stated[place])
-    labels, repeats = tabulate(rows, ids, names, place[rows.image_index], class_id)
 
-    notes = [
-        f"{len(labels):,} objects of {len(names):,} classes in {len(ids):,} images "
-        f"from {layout.source} ({rows.format})",
-        *repeats,
-    ]
-    if lost := [rows.images[index] for index in np.flatnonzero(place < 0).tolist()]:
+    notes = [*layout.notes, *rows.notes]
+    sizes = np.full((len(ids), 2), np.nan)
+    if rows.sizes is not None:
+        sizes[entry >= 0] = rows.sizes[entry[entry >= 0]]
+    if guessed := rows.in_pixels and rows.sizes is None and not files:
+        sizes[:], note = furthest_reach([rows])
+        notes.append(note)
+    if rows.in_pixels:
+        sizes = complete_sizes(sizes, paths, bool(files))
+        rows = rows.normalised(sizes[place])
+    labels, repeats = tabulate(rows, ids, rows.names or (), place[rows.image_index], rows.class_id)
+
+    if lost := [rows.images[index] for index in np.flatnonzero(in_split & (place < 0)).tolist()]:
         notes.append(f"{len(lost):,} images have no image file and are left out ({some(lost)})")
-    if backgrounds := np.count_nonzero(labels.counts == 0):
-        notes.append(f"{backgrounds:,} images are backgrounds, with no objects")
     named_groups = None
     if groups is not None:
         named_groups = group_names(str(groups), ids, paths)
-    elif annotations and annotations.videos and len(set(annotations.videos)) > 1:
-        named_groups = [annotations.videos[index] for index in entry]
+    elif rows.videos and len(set(rows.videos)) > 1:
+        named_groups = [rows.videos[index] for index in entry]
     if named_groups:
         notes.append(f"{len(set(named_groups)):,} groups, each kept in one fold")
     group = None if named_groups is None else np.unique(named_groups, return_inverse=True)[1]
+    labelled = np.ones(len(ids), bool)
     return Dataset(
-        Frames.of(ids, paths, bool(files), stated, group),
+        Frames.of(ids, paths, bool(files), sizes, group),
         labels,
-        np.ones(len(ids), bool),
-        tuple(f"labels: {note}" for note in notes),
-        None if annotations is None else [annotations.image_numbers[index] for index in entry],
-        None if annotations is None or given else annotations.category_ids,
+        labelled,
+        _label_notes(labels, labelled, layout, rows, [*repeats, *notes]),
+        rows.image_numbers and [rows.image_numbers[index] for index in entry],
+        rows.category_ids if classes is None else None,
+        keypoint_values=layout.labels.keypoint_values,
+        sizes_guessed=guessed,
     )
 
 
+@np.errstate(all="ignore")
 def read_outputs(
     path: str | Path,
     dataset: Dataset,
@@ -103,46 +101,57 @@ def read_outputs(
     """Read a detector's saved outputs, and align them to the labels' images and classes.
 
     `classes` names the outputs' class numbers, where the detector has other classes than the labels.
-    `numbering` (from0, from1, coco or labels) and `format` (yolo, pixels or devkit, for text files) settle
+    `numbering` (from0, from1, coco or labels) and `format` (a key of `known.STATED`, for text files) settle
     what the files cannot. `role` names the detector in messages.
     """
-    if format is not None and format not in TEXT_FORMATS:
-        raise InputError(f"{role}.format is {format!r}; expected one of: {', '.join(TEXT_FORMATS)}.")
     path = existing(path, f"{role}.path")
-    rows = _output_rows(path, dataset, format, role)
+    rows = output_rows(path, dataset, format, role)
     names = names_in(path) if classes is None else class_names(classes, f"{role}.classes")
-    named_here = rows.format in ("VOC devkit results", "pixel text") and rows.names is not None
+    named_here = rows.format in ("VOC devkit results", "pixel text", "KITTI") and rows.names
     if named_here and is_numbered(dataset.labels.classes) and not class_map:
         raise InputError(
             f"{rows.source} names its classes ({some(rows.names or ())}), but the labels only number theirs. "
             "Set data.classes to a list or a file of the labels' class names."
         )
+    if dataset.sizes_guessed and not rows.in_pixels and rows.format != "Parquet":
+        raise InputError(
+            f"{rows.source}: these boxes are normalised and the labels are in pixels, so the images' sizes "
+            "are needed, and nothing states them. Set data.images to the folder of images."
+        )
     return Join(dataset, role, class_map)(rows, names, numbering)
 
 
-def _label_classes(rows: Rows, given: Sequence[str] | None) -> tuple[Sequence[str], np.ndarray]:
-    """The class names, and each row's index among them."""
-    if rows.names is not None:
-        if given is None:
-            return rows.names, rows.class_id
-        class_id = map_classes(rows.names, given)[rows.class_id]
-        rows.refuse(class_id < 0, f"its class is not in data.classes ({some(given, 20)})")
-        return given, class_id
-    if given is None:
-        rows.refuse(
-            rows.class_id >= MAX_CLASSES, f"the class number is past the limit of {MAX_CLASSES:,} classes"
-        )
-        return numbered(rows.class_id.max() + 1), rows.class_id
-    rows.refuse(
-        rows.class_id >= len(given),
-        f"expected a class number from 0 to {len(given) - 1}, as {len(given)} are named; see data.classes",
-    )
-    return given, rows.class_id
+def _label_rows(layout: Layout, classes: ClassNames | None, format: str | None) -> Rows:
+    given = None if classes is None else class_names(classes, "data.classes")
+    source = replace(layout.labels, classes=given or layout.labels.classes, format=format)
+    kind = layout.format if format is None else known.stated(format, "labels", "data")
+    rows = kind.reader("labels", source.files[0])(source)
+    if len(rows):
+        rows = with_classes(rows, source.classes if rows.names is None else given)
+    if not len(rows):
+        raise InputError(f"{source.path} holds no labelled objects, so there is no mAP to measure.")
+    return rows
 
 
-def _image_list(rows: Rows, layout: Layout, required: bool) -> tuple[list[str], list[str], np.ndarray]:
+def _within_split(layout: Layout, rows: Rows, asked: str | None) -> tuple[Layout, np.ndarray]:
+    """Which of the rows' images to read. Where the paths offered no choice of split, the files may."""
+    inside = dict.fromkeys(rows.splits or ())
+    if layout.split and len(inside) < 2:
+        return layout, np.ones(len(rows.images), bool)
+    if not inside:
+        firsts = [layout.labels.files[0], *layout.images[: not layout.format.whole]]
+        places = [Path(file).parent for file in firsts]
+        inside = dict.fromkeys([name for name in map(own_split, (layout.labels.path, *places)) if name][:1])
+    chosen = choose_split(inside, asked, layout.labels.path)
+    in_split = np.isin(rows.splits, chosen) if rows.splits else np.ones(len(rows.images), bool)
+    return replace(layout, split=", ".join(chosen)), in_split
+
+
+def _image_list(
+    rows: Rows, layout: Layout, in_split: np.ndarray, required: bool
+) -> tuple[list[str], list[str], np.ndarray]:
     """The data set's image ids; their files, if any; and each one's index in `rows.images`, or -1."""
-    files = layout.image_files
+    files = layout.images
     ids = image_ids(files)
     found = ImageIndex(ids, files).find(rows.images, rows.paths) if files else np.full(1, -1)
     if (found < 0).all():
@@ -152,44 +161,31 @@ def _image_list(rows: Rows, layout: Layout, required: bool) -> tuple[list[str], 
                 f"{some(rows.images)}. Check data.images."
             )
         ids, files, found = list(rows.images), [], np.arange(len(rows.images))
+    found[~in_split] = -1
     entry = np.full(len(ids), -1)
     entry[found[found >= 0]] = np.flatnonzero(found >= 0)
-    # A COCO file lists its own images, in order. Elsewhere an image with no label file is a background.
-    order = found[found >= 0].tolist() if rows.is_coco else sorted(range(len(ids)), key=ids.__getitem__)
+    # A file for a whole set lists its own images. Elsewhere an image with no label file is a background.
+    order = found[found >= 0].tolist() if layout.format.whole else range(len(ids))
+    if not rows.is_coco:
+        order = sorted(order, key=ids.__getitem__)
     return [ids[index] for index in order], files and [files[index] for index in order], entry[order]
 
 
-def _output_rows(path: Path, dataset: Dataset, format: str | None, role: str) -> Rows:
-    if path.is_file():
-        if path.suffix.lower() == ".json":
-            return coco.read_outputs(path)
-        if path.suffix.lower() == ".parquet":
-            from oric_lightning.boxes import parquet
-
-            return parquet.read_outputs(path)
-    elif (path / "predictions.json").is_file() and not (path / "labels").is_dir():
-        return coco.read_outputs(path / "predictions.json")
-    elif files := find_files(path / "labels" if (path / "labels").is_dir() else path, [".txt"]):
-        lines = Lines(files)
-        return TEXT_FORMATS[format or _text_format(lines, dataset)](path, lines)
-    elif files := find_files(path, [".npy"]):
-        return npy.read_outputs(path, files)
-    elif len(files := find_files(path, [".json", ".parquet"])) == 1:
-        return _output_rows(Path(files[0]), dataset, format, role)
-    raise InputError(
-        f"{role}.path: found no outputs at {path}. Expected a folder of .txt or .npy files "
-        "(Ultralytics writes them with save_txt=True save_conf=True), a COCO results .json file, "
-        "or a .parquet table."
-    )
-
-
-def _text_format(lines: Lines, dataset: Dataset) -> str:
-    stems = [stem(file) for file in lines.files]
-    if not set(stems) & set(dataset.labels.images):
-        names = [name for name in stems if not name.isdecimal()]
-        classes = () if is_numbered(dataset.labels.classes) else dataset.labels.classes
-        if any(map(voc.DEVKIT_PREFIX.match, names)) or (classes and (map_classes(names, classes) >= 0).any()):
-            return "devkit"
-    sample = lines.rows[:: len(lines.rows) // 100 + 1]
-    worded = sum(row.split()[0].strip("+-.0123456789eE") not in ("", "nan", "inf") for row in sample)
-    return "pixels" if worded > len(sample) / 2 else "yolo"
+def _label_notes(
+    labels: Boxes, labelled: np.ndarray, layout: Layout, rows: Rows, others: list[str]
+) -> tuple[str, ...]:
+    objects = labels.kind != Kind.CROWD
+    notes = [
+        f"{objects.sum():,} objects of {len(labels.classes):,} classes in {labelled.sum():,} images "
+        f"from {rows.source} ({rows.format}{f', split {layout.split}' * bool(layout.split)})",
+        *others,
+    ]
+    if backgrounds := np.count_nonzero(labelled & (labels.counts == 0)):
+        notes.append(f"{backgrounds:,} images are backgrounds, with no objects")
+    flat = np.flatnonzero((labels.xyxy[:, 2:] == labels.xyxy[:, :2]).any(1) & (labels.kind == Kind.NORMAL))
+    if len(flat):
+        notes.append(
+            f"{len(flat):,} labels have no size, such as in {labels.images[labels.image_index[flat[0]]]!r}. "
+            "No box can match them, so they count as misses, as in pycocotools"
+        )
+    return tuple(writable(f"labels: {note}") for note in notes)

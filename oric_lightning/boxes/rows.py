@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from oric_lightning.runtime.errors import InputError
 
 Key = TypeVar("Key", bound=Hashable)
+EVERY_CLASS = None  # in `Rows.regions`
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,16 @@ class Rows:
     kind: np.ndarray | None = None  # labels only
     is_coco: bool = False  # if so, tied rows stay in file order, as pycocotools leaves them
     by_number: bool = False  # whether `images` are COCO image ids, not file names
+    also_named: tuple[Sequence[str], np.ndarray] | None = None  # names beside the numbers, and each row's
+    # Names that are no class of their own: each marks crowds of these classes, where boxes are ignored.
+    regions: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
+    category_ids: Sequence[int] | None = None  # COCO's number for each of `names`, then its unused roots
+    # For each of `images`, where the format states it:
+    sizes: np.ndarray | None = None  # (width, height), or NaN
+    image_numbers: Sequence[str] | None = None  # COCO's image id
+    videos: Sequence[str] | None = None
+    splits: Sequence[str] | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.refuse(~np.isfinite(self.xyxy), "expected finite coordinates, got NaN or infinity")
@@ -74,6 +85,46 @@ def factorise(values: Sequence[Key]) -> tuple[list[Key], np.ndarray]:
     """The distinct values in order of appearance, and each value's index among them."""
     index = {value: position for position, value in enumerate(dict.fromkeys(values))}
     return list(index), np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+
+
+def in_order(names: Sequence[str], listed: Iterable[str] = ()) -> tuple[list[str], np.ndarray]:
+    """The classes, as listed and then in alphabetical order, and each name's index among them."""
+    first = [*dict.fromkeys(filter(None, map(str.strip, listed))), *sorted(set(names))]
+    classes, index = factorise([*first, *names])
+    return classes, index[len(first) :]
+
+
+def from_sizes(boxes: np.ndarray) -> np.ndarray:
+    """Corners from rows of `left, top, width, height`."""
+    return np.hstack((boxes[:, :2], boxes[:, :2] + boxes[:, 2:]))
+
+
+def stated_sizes(sizes: Iterable[tuple[object, object]]) -> np.ndarray:
+    """Each (width, height), with NaN for a value that is absent, 0 or no number."""
+
+    def number(value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            return 0.0
+
+    values = np.array([(number(width), number(height)) for width, height in sizes]).reshape(-1, 2)
+    return np.where((values >= 1) & np.isfinite(values), values, np.nan)
+
+
+def furthest_reach(tables: Iterable[Rows]) -> tuple[np.ndarray, str]:
+    """A size for images that have none, and a note. No mAP depends on it while all boxes are in pixels."""
+    width, height = size = np.ceil(np.concatenate([rows.xyxy[:, 2:] for rows in tables]).max(0, initial=1))
+    return size, (
+        f"the boxes are in pixels, and nothing states the images' sizes, so each is taken as "
+        f"{width:g}x{height:g}, the furthest that a box reaches. "
+        "Set data.images before you train for a device."
+    )
+
+
+def skipped_shapes(kinds: Sequence[str]) -> tuple[str, ...]:
+    note = f"{len(kinds):,} shapes have no area, and are left out ({some(dict.fromkeys(kinds))})"
+    return (note,) if kinds else ()
 
 
 def some(values: Iterable[object], count: int = 3) -> str:

@@ -22,6 +22,7 @@ COMMON_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".
 IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm")
 
 _Bytes = Union[bytes, mmap.mmap]
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
 _JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])")  # those that a length follows
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
@@ -61,7 +62,7 @@ def encode_jpeg(image: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
 
 def writable(name: str) -> str:
     """A name that CSV, JSON and Parquet can hold: bytes of a file name that are not UTF-8 become `\\xe9`."""
-    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return _UNDECODED.sub(lambda byte: f"\\x{ord(byte[0]) % 256:02x}", name)
 
 
 def frame_order(name: str | Path) -> tuple[str, str]:

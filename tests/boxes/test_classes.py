@@ -99,7 +99,10 @@ def test_saved_coco_outputs_on_voc_labels(pair, tmp_path):
     expected = mapping[pair["outputs"].class_id]
     assert boxes.class_id.tolist() == expected[expected >= 0].tolist()
     assert any("motorcycle -> motorbike" in note and "truck -> car" in note for note in notes)
-    assert any("59 classes are not in the labels" in note and "zebra" in note for note in notes)
+    [left_out] = [note for note in notes if "59 classes are not in the labels" in note]
+    commonest = np.bincount(pair["outputs"].class_id[expected < 0]).argmax()
+    assert f": {COCO[commonest]}, " in left_out
+    assert left_out.endswith(" and 54 more")
 
 
 def test_labels_cut_from_coco_ignore_its_other_classes(tmp_path):

@@ -1,10 +1,14 @@
 """Dataset YAMLs, splits and groups."""
 
+import os
+
 import pytest
 
-from oric_lightning.boxes.read import read_labels
+from oric_lightning.boxes.read import read_labels, read_outputs
 from oric_lightning.runtime.errors import InputError
-from tests.boxes.writers import voc_xml, write, write_images
+from oric_lightning.runtime.sources import open_source
+from tests.boxes.writers import coco_document, parquet_outputs, voc_xml, write, write_images
+from tests.builders import learnable_pair
 
 LABEL = "1 0.5 0.5 0.5 0.5\n"
 
@@ -123,3 +127,97 @@ def test_a_yaml_works_without_its_images(tmp_path):
     assert (read_labels(file).labels.images, read_labels(file).has_pixels) == (("a",), False)
     elsewhere = write_images(tmp_path / "elsewhere", ["a.jpg", "b.jpg"])
     assert read_labels(file, elsewhere).labels.counts.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("given", ["labels/train", "annotations/instances_train.json", "flat"])
+def test_a_split_is_not_exchanged_for_what_the_path_holds(given, tmp_path):
+    yolo_set(tmp_path, ["images/train/a.jpg"])
+    write(tmp_path / "flat" / "a.txt", LABEL)
+    write(tmp_path / "annotations" / "instances_train.json", coco_document(learnable_pair(images=3).labels))
+    assert len(read_labels(tmp_path / given).labels)
+    with pytest.raises(InputError, match=r"no split.* 'val'"):
+        read_labels(tmp_path / given, split="val")
+
+
+def test_splits_are_joined_only_on_request(tmp_path):
+    yolo_set(tmp_path, ["images/val2014/a.jpg", "images/val2017/b.jpg", "images/night/c.jpg"])
+    with pytest.raises(InputError, match=r"several splits that could be 'val'.*val2014, val2017, all"):
+        read_labels(tmp_path)
+    for split, images in (("val2017", "b"), ("night", "c"), ("all", "abc")):
+        assert read_labels(tmp_path, split=split).labels.images == tuple(images)
+
+
+def test_a_runs_labels_folder_is_not_the_sets(tmp_path):
+    yolo_set(tmp_path, ["cam1/images/a.jpg", "cam2/images/b.jpg"])
+    write(tmp_path / "predict" / "labels" / "a.txt", "1 0.5 0.5 0.5 0.5 0.9")
+    assert read_labels(tmp_path).labels.counts.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("start", ["work", "datasets"])
+def test_a_relative_path_starts_where_ultralytics_starts_it(start, tmp_path, monkeypatch):
+    yolo_set(tmp_path / start / "pets", ["images/a.jpg"])
+    yolo_set(tmp_path / "configs" / "pets", ["images/stale.jpg"])
+    write(tmp_path / "work" / "Ultralytics" / "settings.json", {"datasets_dir": str(tmp_path / "datasets")})
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path / "work"))
+    monkeypatch.chdir(tmp_path / "work")
+    file = write(tmp_path / "configs" / "pets.yaml", "path: pets\nval: images\nnames: [cat, dog]")
+    assert read_labels(file).labels.images == ("a",)
+
+
+def test_a_list_without_dot_slash_starts_in_the_working_folder(tmp_path, monkeypatch):
+    yolo_set(tmp_path, ["pets/images/a.jpg"])
+    listing = write(tmp_path / "configs" / "val.txt", "pets/images/a.jpg\npets/images/gone.jpg\n")
+    monkeypatch.chdir(tmp_path)
+    dataset = read_labels(write(tmp_path / "configs" / "pets.yaml", "val: val.txt\nnames: [cat, dog]"))
+    assert (dataset.labels.images, dataset.has_pixels) == (("a",), True)
+    assert f"labels: 1 images in {listing} have neither a file nor labels" in dataset.notes
+
+
+@pytest.mark.parametrize("text", ["path: /home/ana/pets\nval: valid/images", "val: D:\\pets\\valid\\images"])
+def test_another_machines_path_is_found_beside_the_yaml_but_not_in_another_split(text, tmp_path):
+    file = write(tmp_path / "config.yaml", f"{text}\nnames: [cat, dog]")
+    yolo_set(tmp_path, ["images/other.jpg"])
+    with pytest.raises(InputError, match="was not found"):
+        read_labels(file)
+    yolo_set(tmp_path, ["pets/valid/images/a.jpg"])
+    assert read_labels(file).labels.images == ("a",)
+    assert "is not on this machine" in read_labels(file).notes[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("names: [cat, '']", "class 1 has an empty name"),
+        ("names: " + "[" * 5000, "nested too deeply"),
+        ("names: [cat, dog\nnc: 2", r"expected YAML.*line 2"),
+        ("names: [cat, dog]\npath: [a, b]", "expected `path` to be a path"),
+    ],
+)
+def test_a_faulty_yaml_gives_one_line(text, message, tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg"])
+    with pytest.raises(InputError, match=message) as error:
+        read_labels(write(tmp_path / "data.yaml", f"val: images\n{text}"))
+    assert "\n" not in str(error.value)
+
+
+def test_a_no_break_space_does_not_split_a_group(tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg", "images/b.jpg", "images/c.jpg"])
+    table = write(tmp_path / "groups.csv", "a,cam 1\nb,cam 2\nc,cam\xa01\n")
+    assert read_labels(tmp_path, groups=str(table)).groups.tolist() == [0, 1, 0]
+
+
+def test_the_device_and_training_agree_on_images_and_their_ids(tmp_path):
+    names = ["back\\slash.jpg", os.fsdecode(b"caf\xe9.jpg"), "one.AVIF", "slash.pgm"]
+    yolo_set(tmp_path, [f"images/{name}" for name in names])
+    dataset = read_labels(tmp_path)
+    assert dataset.labels.images == ("back\\slash", "caf\\xe9", "one", "slash")
+    assert dataset.labels.images == tuple(frame.name for frame in open_source(tmp_path / "images").frames)
+    assert dataset.labels.counts.tolist() == [1] * 4
+    table = parquet_outputs(dataset.labels, tmp_path / "boxes")
+    assert read_outputs(table, dataset).boxes.counts.tolist() == [1] * 4
+
+
+def test_a_photo_beside_its_original_is_one_image(tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg"])
+    write(tmp_path / "images" / "a.HEIC", b"original")
+    assert [file.name for file in read_labels(tmp_path).files] == ["a.jpg"]

@@ -39,7 +39,7 @@ def test_val(model, photos, tmp_path):
     theirs = model.val(data=photos, imgsz=320, plots=False, workers=0, **saving).box.map50
     dataset = read_labels(photos)
     text, results = (
-        read_outputs(tmp_path / "val" / name, dataset).boxes for name in ("", "predictions.json")
+        read_outputs(tmp_path / "val" / name, dataset).boxes for name in ("labels", "predictions.json")
     )
 
     assert text.counts.tolist() == results.counts.tolist()

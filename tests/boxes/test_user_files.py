@@ -212,10 +212,21 @@ def test_results_join_by_file_name_where_present(coco):
 
 @pytest.mark.parametrize("ids", [(7, 8), (7, 1), (2, 1)])
 def test_results_numbered_by_stem_are_not_taken_for_annotation_ids(coco, ids):
-    with pytest.raises(
-        InputError, match=rf"image_id 1 seems to mean 0001\.jpg, whose id in the labels is {ids[0]}"
-    ):
-        coco([{"image_id": 1}], ids)
+    labels, boxes = coco([{"image_id": 1}], ids)
+    assert mean_average_precision(boxes, labels) == 1
+
+
+def test_results_go_by_their_category_name_if_the_labels_know_it(coco):
+    results = [
+        {"image_id": 7, "category_id": number, "category_name": name}
+        for number, name in ((15, "cat"), (1, "bicycle"))
+    ]
+    assert coco(results)[1].class_id.tolist() == [0]
+    assert len(coco([{"image_id": 7, "category_name": "1"}])[1]) == 1
+
+
+def test_labels_of_no_size_are_counted(labels):
+    assert "1 labels have no size, such as in 'b'" in labels({"a.txt": LABEL, "b.txt": "0 0 0 0 0"}).notes[-1]
 
 
 def test_annotation_ids_may_look_like_other_stems(coco):
@@ -246,7 +257,7 @@ def test_stems_that_repeat_across_folders_take_their_folder(labels, tmp_path):
 
 def test_two_images_with_one_id_are_an_error(labels, tmp_path):
     write_images(tmp_path / "images", ["a.jpg", "a.png"])
-    with pytest.raises(InputError, match=r"a\.jpg and .*a\.png both have the image id 'a'"):
+    with pytest.raises(InputError, match=r"a\.jpg' and .*a\.png' both have the image id 'a'"):
         labels({"a.txt": LABEL})
 
 
@@ -346,7 +357,7 @@ def test_a_stem_that_two_images_share_is_an_error(labels, tmp_path):
     write(tmp_path / "out" / "2.txt", OUTPUT)
     assert read_outputs(tmp_path / "out", dataset).boxes.counts.tolist() == [0, 0, 1]
     write(tmp_path / "out" / "1.txt", OUTPUT)
-    with pytest.raises(InputError, match=r"1\.txt could mean several images"):
+    with pytest.raises(InputError, match=r"1\.txt' could mean several images"):
         read_outputs(tmp_path / "out", dataset)
 
 

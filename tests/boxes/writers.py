@@ -13,8 +13,8 @@ SIZE = (128, 64)  # powers of two, so that pixels and shares convert exactly
 def write(path, content):
     """Write text, bytes or JSON values, making the folders."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = content if isinstance(content, str | bytes) else json.dumps(content)
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    data = content if isinstance(content, str | bytes) else json.dumps(content)
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
     return path
 
 
@@ -30,11 +30,11 @@ def rows(boxes, index):
     return zip(class_id.tolist(), score.tolist(), xyxy.tolist(), (xyxy * (SIZE * 2)).tolist(), strict=True)
 
 
-def _lines(table):
+def text(table):
     return "".join(" ".join(map(str, row)) + "\n" for row in table)
 
 
-def _yolo_rows(boxes, index):
+def yolo_rows(boxes, index):
     return [
         [class_id, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, score]
         for class_id, score, (x1, y1, x2, y2), _ in rows(boxes, index)
@@ -57,7 +57,7 @@ def _coco_records(boxes, image_id, category_id):
 def yolo_labels(labels, root):
     for index, image in enumerate(labels.images):
         if labels.counts[index]:
-            write(root / "labels" / f"{image}.txt", _lines(row[:5] for row in _yolo_rows(labels, index)))
+            write(root / "labels" / f"{image}.txt", text(row[:5] for row in yolo_rows(labels, index)))
     write(root / "labels" / "classes.txt", "\n".join(labels.classes))
     write_images(root / "images", [f"{image}.png" for image in labels.images])
     return root / "labels"
@@ -108,20 +108,20 @@ def coco_labels(labels, root):
 
 def yolo_outputs(boxes, path):
     for index in np.flatnonzero(boxes.counts):
-        write(path / f"{boxes.images[index]}.txt", _lines(_yolo_rows(boxes, index)))
+        write(path / f"{boxes.images[index]}.txt", text(yolo_rows(boxes, index)))
     return path
 
 
 def npy_outputs(boxes, path):
     for index, image in enumerate(boxes.images):
-        np.save(write(path / f"{image}.npy", b""), np.array(_yolo_rows(boxes, index)))
+        np.save(write(path / f"{image}.npy", b""), np.array(yolo_rows(boxes, index)))
     return path
 
 
 def pixel_outputs(boxes, path):
     for index, image in enumerate(boxes.images):
         table = [[boxes.classes[class_id], score, *box] for class_id, score, _, box in rows(boxes, index)]
-        write(path / f"{image}.txt", _lines(table))
+        write(path / f"{image}.txt", text(table))
     return path
 
 
@@ -131,7 +131,7 @@ def devkit_outputs(boxes, path):
         for class_id, score, _, box in rows(boxes, index):
             tables[class_id].append([image, score, *box])
     for name, table in zip(boxes.classes, tables, strict=True):
-        write(path / f"comp4_det_test_{name}.txt", _lines(table))
+        write(path / f"comp4_det_test_{name}.txt", text(table))
     return path
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
-import json
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from oric_lightning.boxes.folders import image_ids, read_bytes, read_text
-from oric_lightning.boxes.rows import Rows, factorise, some
+from oric_lightning.boxes.folders import image_ids
+from oric_lightning.boxes.formats.documents import load_json
+from oric_lightning.boxes.formats.source import Source
+from oric_lightning.boxes.rows import Rows, factorise, from_sizes, some, stated_sizes
 from oric_lightning.boxes.table import Kind
 from oric_lightning.runtime.errors import InputError
 
@@ -24,7 +23,6 @@ BOX_FORMAT = "`left, top, width, height` in pixels"
 Id = int | float | str
 
 
-# The fields that we read. The parser skips all others, such as the masks that fill most of a file.
 class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str | None = None
@@ -37,6 +35,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct, gc=False):
     id: int
     name: str | int
+    supercategory: Any = None
 
 
 class _Box(msgspec.Struct, gc=False):
@@ -45,6 +44,7 @@ class _Box(msgspec.Struct, gc=False):
     image_id: Id | None = None
     file_name: str | None = None
     score: float | None = None
+    category_name: str | int | None = None  # as SAHI writes
     iscrowd: bool | int | None = None
     difficult: bool | int | None = None
 
@@ -55,17 +55,9 @@ class _Document(msgspec.Struct):
     categories: list[_Category] = []
 
 
-class Annotations(NamedTuple):
+def read_labels(source: Source) -> Rows:
     """Images are in ascending id order and classes in ascending category order, as in pycocotools."""
-
-    rows: Rows
-    sizes: np.ndarray
-    image_numbers: list[str]
-    category_ids: list[int]
-    videos: list[str] | None
-
-
-def read_labels(file: Path) -> Annotations:
+    file = Path(source.only_file())
     document = _load(file)
     if isinstance(document, list) or not (document.images and document.categories):
         raise InputError(
@@ -73,11 +65,13 @@ def read_labels(file: Path) -> Annotations:
             + " This is a list: is it a detector's results?" * isinstance(document, list)
         )
     images = sorted(document.images, key=lambda image: _numeric_first(_id_text(image.id)))
-    categories = sorted(document.categories, key=lambda category: category.id)
+    roots = _unused_roots(document)
+    categories = sorted((each for each in document.categories if each.id not in roots), key=lambda c: c.id)
     boxes, paths = document.annotations, _paths(images)
     where = _locator(file, boxes)
     kind = [Kind.CROWD if box.iscrowd else Kind.DIFFICULT if box.difficult else 0 for box in boxes]
-    rows = Rows(
+    has_videos = all(image.video_id is not None for image in images)
+    return Rows(
         file,
         "COCO JSON",
         BOX_FORMAT,
@@ -91,19 +85,15 @@ def read_labels(file: Path) -> Annotations:
         paths=paths,
         kind=np.array(kind, np.uint8),
         is_coco=True,
-    )
-    sizes = np.array([(image.width or 0, image.height or 0) for image in images], float)
-    has_videos = all(image.video_id is not None for image in images)
-    return Annotations(
-        rows,
-        np.where(sizes > 0, sizes, np.nan),
-        [_id_text(image.id) for image in images],
-        [category.id for category in categories],
-        [str(image.video_id) for image in images] if has_videos else None,
+        category_ids=[*(category.id for category in categories), *roots],
+        sizes=stated_sizes((image.width, image.height) for image in images),
+        image_numbers=[_id_text(image.id) for image in images],
+        videos=[str(image.video_id) for image in images] if has_videos else None,
     )
 
 
-def read_outputs(file: Path) -> Rows:
+def read_outputs(source: Source) -> Rows:
+    file = source.path
     loaded = _load(file)
     # Some tools export predictions as a whole data set, with ids of its own.
     document = _Document(loaded) if isinstance(loaded, list) else loaded
@@ -114,12 +104,14 @@ def read_outputs(file: Path) -> Rows:
         image_index = _look_up([box.image_id for box in boxes], document.images, "image_id", file, where)
     elif all(box.file_name for box in boxes):
         paths, image_index = factorise([box.file_name or "" for box in boxes])
+        paths = [path.replace("\\", "/") for path in paths]
     else:
         numbers, image_index = _distinct([box.image_id for box in boxes])
         if "None" in numbers:
             raise InputError(
                 f"{where(int(np.argmax(image_index == numbers.index('None'))))}: it has no image_id."
             )
+    is_named = all(box.category_name is not None for box in boxes)
     class_id: Any = [box.category_id for box in boxes]
     if document.categories:
         names = _names(document.categories, file)
@@ -139,27 +131,21 @@ def read_outputs(file: Path) -> Rows:
         score=np.array([box.score for box in boxes], float),
         is_coco=True,
         by_number=paths is None,
+        also_named=factorise([str(box.category_name) for box in boxes]) if is_named else None,
     )
 
 
 def _load(file: Path) -> _Document | list[_Box]:
-    schema: Any = _Document | list[_Box]
-    try:
-        try:
-            return msgspec.json.decode(
-                read_bytes(file).removeprefix(codecs.BOM_UTF8), type=schema, strict=False
-            )
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if isinstance(error, msgspec.ValidationError):
-                raise
-        # This parser gives a fault's line, and takes the NaN that Python writes.
-        return msgspec.convert(json.loads(read_text(file)), schema, strict=False)
-    except msgspec.ValidationError as error:
-        entry = re.search(r"\[(\d+)\]", str(error))
-        place = f"{file}, entry {int(entry[1]) + 1}" if entry else file
-        raise InputError(f"{place} does not follow the COCO format: {error}.") from None
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{file}: expected JSON ({error}).") from None
+    return load_json(file, _Document | list[_Box], "COCO")
+
+
+def _unused_roots(document: _Document) -> list[int]:
+    """Roboflow lists the parent of all classes as a category, which its other exports do not count."""
+    parents = {str(each.supercategory) for each in document.categories}
+    tops = (each for each in document.categories if str(each.supercategory).lower() in ("none", ""))
+    roots = [each.id for each in tops if str(each.name) in parents]
+    used = {box.category_id for box in document.annotations} if roots else set()
+    return [number for number in roots if number not in used]
 
 
 def _locator(file: Path, boxes: Sequence[_Box]) -> Callable[[int], str]:
@@ -178,7 +164,7 @@ def _id_text(value: object) -> str:
 
 
 def _numeric_first(number: str) -> tuple[float, str]:
-    return (int(number) if number.isdecimal() else np.inf), number
+    return (int(number) if number.isdecimal() and len(number) < 100 else np.inf), number
 
 
 def _distinct(values: Sequence[Id | None]) -> tuple[list[str], np.ndarray]:
@@ -210,7 +196,10 @@ def _look_up(
 
 
 def _paths(images: Sequence[_Image]) -> list[str]:
-    return [(image.file_name or image.coco_url or _id_text(image.id)).strip() for image in images]
+    return [
+        (image.file_name or image.coco_url or _id_text(image.id)).strip().replace("\\", "/")
+        for image in images
+    ]
 
 
 def _names(categories: Sequence[_Category], file: Path) -> list[str]:
@@ -221,9 +210,5 @@ def _names(categories: Sequence[_Category], file: Path) -> list[str]:
 
 
 def _corners(boxes: Sequence[_Box]) -> np.ndarray:
-    corners = np.fromiter(chain.from_iterable([box.bbox for box in boxes]), float, 4 * len(boxes)).reshape(
-        -1, 4
-    )
-    with np.errstate(invalid="ignore"):  # infinite values are refused next, with their entry
-        corners[:, 2:] += corners[:, :2]
-    return corners
+    numbers = np.fromiter(chain.from_iterable([box.bbox for box in boxes]), float, 4 * len(boxes))
+    return from_sizes(numbers.reshape(-1, 4))

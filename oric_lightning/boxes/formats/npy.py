@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 
 from oric_lightning.boxes.formats import yolo
+from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.rows import Rows
 from oric_lightning.runtime.errors import InputError
 
 
-def read_outputs(source: Path, files: Sequence[str]) -> Rows:
+def read_outputs(source: Source) -> Rows:
+    files = source.files
     arrays = [_load(file) for file in files]
     file_index = np.repeat(np.arange(len(files)), [len(array) for array in arrays])
 
@@ -20,7 +19,7 @@ def read_outputs(source: Path, files: Sequence[str]) -> Rows:
         return f"{files[file_index[row]]}, row {row - np.searchsorted(file_index, file_index[row]) + 1}"
 
     groups = [(np.arange(len(file_index)), np.concatenate(arrays))] if len(file_index) else []
-    return yolo.from_numbers(source, "NumPy arrays", where, files, file_index, groups)
+    return yolo.from_numbers(source, "NumPy arrays", where, file_index, groups, scored=True)
 
 
 def _load(file: str) -> np.ndarray:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 
 from oric_lightning.boxes.folders import image_ids
+from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.rows import Rows
 
 OUTPUT = "class confidence x1 y1 x2 y2"
 
 
-def read_outputs(source: Path, lines: Lines) -> Rows:
+def read_outputs(source: Source) -> Rows:
+    lines = Lines(source.files)
     names, class_id, values = lines.name_and_five_numbers(OUTPUT)
     numbered = all(name.isdecimal() for name in names)
     return Rows(
-        source,
+        source.path,
         "pixel text",
         "`x1 y1 x2 y2` in pixels",
         lines.where,

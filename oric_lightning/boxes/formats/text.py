@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -47,6 +48,26 @@ class Lines:
         groups = np.split(np.argsort(lengths, kind="stable"), np.cumsum(np.bincount(lengths)))
         return [(rows, self._parse(rows.tolist(), None, layout)) for rows in groups if len(rows)]
 
+    def table(self, lengths: tuple[int, int], layout: str) -> np.ndarray:
+        """Rows of between `lengths` numbers, as one matrix. Short rows end in NaN."""
+        table = np.full((len(self.rows), lengths[1]), np.nan)
+        for rows, values in self.numbers(layout):
+            if not lengths[0] <= values.shape[1] <= lengths[1]:
+                raise InputError(
+                    f"{self.where(rows[0])}: expected `{layout}`, got {values.shape[1]} numbers."
+                )
+            table[rows, : values.shape[1]] = values
+        return table
+
+    def words_among_numbers(
+        self, before: int, after: tuple[int, int], layout: str
+    ) -> tuple[list[str], np.ndarray]:
+        """Each row's name, which follows `before` numbers and may hold spaces, and its numbers."""
+        parts = re.compile(rf"((?:\S+\s+){{{before}}})(\S+(?:\s+[^\s\d.+-]\S*)*)(.*)")
+        found = [parts.fullmatch(row) or (row, row, "", "") for row in self.rows]
+        self.rows = [f"{row[1]} {row[3]}".strip() or "0" for row in found]
+        return [row[2] for row in found], self.table((before + after[0], before + after[1]), layout)
+
     def name_and_five_numbers(self, layout: str) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The distinct names, which may hold spaces; each row's index among them; and its numbers."""
         if not self.rows:
@@ -72,6 +93,25 @@ class Lines:
                 raise InputError(f"{self.where(rows[0])}: expected the numbers of `{layout}`.") from None
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         return np.concatenate([self._parse(half, columns, layout) for half in halves])
+
+
+def signatures(text: str) -> list[str]:
+    """The first rows with a letter for each field: `b` for -1, 0 or 1, `u` for another number up to 1, `i`
+    for a larger whole number, `f` for any other number, and `w` for a word.
+
+    >>> signatures("0 .5 .5 .2 .2\\nstop sign,0.9,32,16.5")
+    ['buuuu', 'wwuif']
+    """
+
+    def letter(field: str) -> str:
+        try:
+            value = float(field)
+        except ValueError:
+            return "w"
+        return ("bu" if abs(value) <= 1 else "if")[not value.is_integer()]
+
+    rows = filter(None, map(str.split, _lines(text)))
+    return ["".join(map(letter, row)) for row in islice(rows, 5)]
 
 
 def _lines(text: str) -> list[str]:

@@ -1,18 +1,20 @@
-"""Pascal VOC: labels as an XML file per image, and the devkit's results as a text file per class."""
+"""Pascal VOC: labels as an XML file per image, and the devkit's results as a text file per class.
+
+The XML of the first LabelMe, which CVAT exports, differs only in how it spells sizes and shapes.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from xml.etree import ElementTree
-from xml.parsers import expat
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from oric_lightning.boxes.folders import image_ids, read_bytes, stem
+from oric_lightning.boxes.folders import image_ids, stem
+from oric_lightning.boxes.formats.documents import bounds, load_xml, xml_line
+from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.formats.text import Lines
-from oric_lightning.boxes.rows import Rows, factorise
+from oric_lightning.boxes.rows import Rows, factorise, in_order, stated_sizes
 from oric_lightning.boxes.table import Kind
 from oric_lightning.runtime.errors import InputError
 
@@ -23,46 +25,49 @@ _DIFFICULT = dict.fromkeys(("", "0", "false", "unspecified"), Kind.NORMAL) | dic
 )
 
 
-def read_labels(source: Path, files: Sequence[str]) -> tuple[Rows, np.ndarray]:
-    """The labels, and each image's stated (width, height), which is NaN where it is absent or 0."""
+def read_labels(source: Source) -> Rows:
+    files = source.files
     sizes, owners, names, corners, kinds = [], [], [], [], []
     for index, file in enumerate(files):
-        root = _parse(file)
+        root = load_xml(file, "annotation", "VOC XML")
         sizes.append(_size(root))
         for number, element in enumerate(root.findall("object")):
+            if element.findtext("deleted") == "1":
+                continue
             name, box, kind = _object(element, file, number)
-            owners.append(index)
+            owners.append((index, number))
             names.append(name)
             corners.append(box)
             kinds.append(kind)
-    owner = np.array(owners, np.int64)
-    classes = sorted(set(names))
-    rows = Rows(
-        source,
+    classes, class_id = in_order(names)
+    return Rows(
+        source.path,
         "VOC XML",
         "xmin, ymin, xmax and ymax in pixels",
-        lambda row: _place(files[owner[row]], row - int(np.searchsorted(owner, owner[row]))),
+        lambda row: xml_line(files[owners[row][0]], owners[row][1], "object"),
         image_ids(files),
-        owner,
-        factorise(classes + names)[1][len(classes) :],
+        np.array([index for index, _ in owners], np.int64),
+        class_id,
         np.array(corners, float).reshape(-1, 4),
         in_pixels=True,
         names=classes,
         paths=files,
         kind=np.array(kinds, np.uint8),
+        sizes=stated_sizes(sizes),
     )
-    stated = np.array(sizes, float).reshape(-1, 2)
-    return rows, np.where(stated > 0, stated, np.nan)
 
 
-def read_outputs(source: Path, lines: Lines) -> Rows:
+def read_outputs(source: Source) -> Rows:
+    lines = Lines(source.files)
     images, image_index, values = lines.name_and_five_numbers(OUTPUT)
     names, class_of_file = factorise([DEVKIT_PREFIX.sub("", stem(file)) for file in lines.files])
     if len(names) < len(lines.files):
         name = names[np.bincount(class_of_file).argmax()]
-        raise InputError(f"{source} holds several results files for {name!r}; give a folder with one run.")
+        raise InputError(
+            f"{source.path} holds several results files for {name!r}; give a folder with one run."
+        )
     return Rows(
-        source,
+        source.path,
         "VOC devkit results",
         "`x1 y1 x2 y2` in pixels",
         lines.where,
@@ -76,45 +81,26 @@ def read_outputs(source: Path, lines: Lines) -> Rows:
     )
 
 
-def _parse(file: str) -> ElementTree.Element:
-    try:
-        root = ElementTree.fromstring(read_bytes(file).lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{file}: expected VOC XML in UTF-8 ({error}).") from None
-    if root.tag != "annotation":
-        raise InputError(f"{file}: expected VOC XML, which starts with <annotation>, got <{root.tag}>.")
-    return root
+def _size(root: Element) -> tuple[str | None, str | None]:
+    if (size := root.find("size")) is not None:
+        return size.findtext("width"), size.findtext("height")
+    return root.findtext("imagesize/ncols"), root.findtext("imagesize/nrows")
 
 
-def _size(root: ElementTree.Element) -> tuple[float, float]:
-    try:
-        size = root.findall("size")[0]
-        return float(size.findtext("width", "")), float(size.findtext("height", ""))
-    except (IndexError, ValueError):
-        return 0.0, 0.0
-
-
-def _object(element: ElementTree.Element, file: str, number: int) -> tuple[str, list[float], Kind]:
+def _object(element: Element, file: str, number: int) -> tuple[str, list[float], Kind]:
     """Only direct children are read: a <part> has a name and a box of its own."""
     try:
-        box = element.findall("bndbox")[0]
-        corners = [float(box.findtext(tag, "")) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        if (box := element.find("bndbox")) is not None:
+            corners = [float(box.findtext(tag, "")) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        else:
+            points = element.findall("polygon/pt")
+            corners = bounds([[float(point.findtext(axis, "")) for axis in "xy"] for point in points])
         kind = _DIFFICULT[element.findtext("difficult", "").strip().lower()]
         if name := element.findtext("name", "").strip():
             return name, corners, kind
-    except (IndexError, KeyError, ValueError):
+    except (KeyError, ValueError):
         pass
     raise InputError(
-        f"{_place(file, number)}: expected an <object> with a <name>, a <bndbox> of the numbers xmin, ymin, "
-        "xmax and ymax, and <difficult> 0 or 1 if it is given."
+        f"{xml_line(file, number, 'object')}: expected an <object> with a <name>, a <bndbox> of the numbers "
+        "xmin, ymin, xmax and ymax, and <difficult> 0 or 1 if it is given."
     )
-
-
-def _place(file: str, number: int) -> str:
-    """Where a file's nth object starts. ElementTree keeps no line numbers, so this parses again."""
-    parser, lines = expat.ParserCreate(), []
-    parser.StartElementHandler = lambda tag, _: lines.append((tag, parser.CurrentLineNumber))
-    content = read_bytes(file)
-    parser.Parse(content.lstrip(), True)
-    skipped = content[: len(content) - len(content.lstrip())].count(b"\n")
-    return f"{file}, line {[line for tag, line in lines if tag == 'object'][number] + skipped}"

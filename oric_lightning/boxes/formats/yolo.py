@@ -1,63 +1,168 @@
-"""YOLO text: a file per image, a row per box or polygon, normalised."""
+"""YOLO text: a file per image, and a row per box, polygon or pose, normalised."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 from oric_lightning.boxes.folders import image_ids
+from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.rows import Rows
 from oric_lightning.runtime.errors import InputError
 
 LABEL = "class cx cy w h"
 OUTPUT = "class cx cy w h confidence"
+READINGS = POSE, POLYGONS, CONFIDENCE_SECOND = "pose", "polygons", "confidence_second"
+
+Group = tuple[np.ndarray, np.ndarray]  # the indices of the rows of one length, and their numbers
 
 
-def read_labels(source: Path, files: Sequence[str]) -> Rows:
-    lines = Lines(files)
-    table = np.empty((len(lines.rows), 5))
-    for rows, values in lines.numbers(LABEL):
-        if not _is_shape(values.shape[1]):
-            raise InputError(
-                f"{lines.where(rows[0])}: expected `{LABEL}` or a polygon, got {values.shape[1]} numbers."
-                + " Labels have no confidence: are these a detector's outputs?" * (values.shape[1] == 6)
-            )
-        table[rows] = _class_and_corners(values)
-    return _rows(source, "YOLO text", lines.where, files, lines.file_index, table)
+class NoConfidenceError(InputError):
+    """The outputs were saved without their confidences."""
 
 
-def read_outputs(source: Path, lines: Lines) -> Rows:
+def read_labels(source: Source) -> Rows:
+    lines = Lines(source.files)
     return from_numbers(
-        source, "YOLO text", lines.where, lines.files, lines.file_index, lines.numbers(OUTPUT)
+        source, "YOLO text", lines.where, lines.file_index, lines.numbers(LABEL), scored=False
+    )
+
+
+def read_outputs(source: Source) -> Rows:
+    lines = Lines(source.files)
+    return from_numbers(
+        source, "YOLO text", lines.where, lines.file_index, lines.numbers(OUTPUT), scored=True
     )
 
 
 def from_numbers(
-    source: Path,
+    source: Source,
     format: str,
     where: Callable[[int], str],
-    files: Sequence[str],
     file_index: np.ndarray,
-    groups: Sequence[tuple[np.ndarray, np.ndarray]],
+    groups: Sequence[Group],
+    scored: bool,
 ) -> Rows:
-    """Outputs from (row indices, matrix) pairs whose rows are a class, a box or polygon, and a confidence."""
-    table, score = np.empty((len(file_index), 5)), np.empty(len(file_index))
+    """Rows of a class, a box or a polygon, any keypoints, a confidence if `scored`, and any track id."""
+    count = len(file_index)
+    class_id, xyxy, score = np.empty(count), np.empty((count, 4)), np.empty(count)
+    # Polygons differ in length. Poses differ only by a track id.
+    lengths = [values.shape[1] for _, values in groups]
+    may_be_poses = max(lengths, default=0) - min(lengths, default=0) <= 1
     for rows, values in groups:
-        if values.shape[1] == 7 and _are_track_ids(values[:, 6]):
-            values = values[:, :6]
-        tracked = _are_track_ids(values[:, -1]) and values[:, -1].max() > 1 >= values[:, 1:-1].max(initial=0)
-        if tracked or _is_shape(values.shape[1]):
+        if source.format == CONFIDENCE_SECOND and values.shape[1] > 2:
+            values = np.column_stack((values[:, 0], values[:, 2:], values[:, 1]))
+        place = partial(where, int(rows[0]))
+        shape, end = _pose(source, values, scored, may_be_poses, place) or _box_or_polygon(
+            values, scored, place
+        )
+        class_id[rows], xyxy[rows], score[rows] = values[:, 0], corners(shape), values[:, end - 1]
+    _refuse_pixels(xyxy, scored, where, source.role)
+    if scored and len(tall := np.flatnonzero((score > 1) & (score < 2))):
+        raise InputError(
+            f"{where(tall[0])}: expected a confidence from 0 to 1 last. For rows of "
+            f"`class confidence cx cy w h`, set {source.role}.format={CONFIDENCE_SECOND}."
+        )
+    return Rows(
+        source.path,
+        format,
+        "`cx cy w h`, normalised",
+        where,
+        image_ids(source.files),
+        file_index,
+        class_id,
+        xyxy,
+        in_pixels=False,
+        paths=source.files,
+        score=score if scored else None,
+    )
+
+
+def corners(shapes: np.ndarray) -> np.ndarray:
+    """The boxes of rows that are `cx cy w h`, or a polygon's points."""
+    points = shapes.reshape(len(shapes), shapes.shape[1] // 2, 2)
+    if points.shape[1] > 2:
+        return np.hstack((points.min(1), points.max(1)))
+    centre, half = points[:, 0], points[:, 1] / 2
+    return np.hstack((centre - half, centre + half))
+
+
+def _box_or_polygon(values: np.ndarray, scored: bool, place: Callable[[], str]) -> tuple[np.ndarray, int]:
+    """The columns of the shape, and the number of columns before any track id."""
+    count = end = values.shape[1]
+    # A last column of 1 may be a confidence or a coordinate; the count then tells.
+    if count > 5 and _are_whole(values[:, -1]):
+        is_extra = _is_shape(count - scored - 1) and (not scored or values[:, -1].min() >= 1)
+        end -= is_extra or (scored and values[:, -1].max() > 1 >= values[:, 1:-1].max())
+    elif count == 6 and not scored and _are_whole(values[:, 1]) and values[:, 1].max() > 1:
+        return values[:, 2:], end  # trackers' training sets put the id second
+    if _is_shape(end - scored):
+        return values[:, 1 : end - scored], end
+    if not scored:
+        raise InputError(
+            f"{place()}: expected `{LABEL}` or a polygon, got {count} numbers."
+            + " Labels have no confidence: are these a detector's outputs?" * (count == 6)
+        )
+    if _is_shape(end):
+        raise _no_confidence(place())
+    raise InputError(f"{place()}: expected `{OUTPUT}`, got {count} numbers.")
+
+
+def _pose(
+    source: Source, values: np.ndarray, scored: bool, possible: bool, place: Callable[[], str]
+) -> tuple[np.ndarray, int] | None:
+    """The same for rows of a box and keypoints, or None for other rows."""
+    count = values.shape[1]
+    if count < 7 or source.format == POLYGONS:
+        return None
+    tracked = int(_are_whole(values[:, -1]) and values[:, -1].min() >= scored)
+    if source.format == POSE:
+        return values[:, 1:5], count - tracked
+    # What may follow the keypoints: a confidence and a track id, a confidence, or wrongly nothing.
+    for after in dict.fromkeys((scored + tracked, int(scored), tracked, 0)):
+        points = values[:, 5 : count - after]
+        is_stated = points.shape[1] == source.keypoint_values
+        if not is_stated and not (possible and _lie_in_box(points, values[:, 1:5])):
+            continue
+        if scored and (after == 0 or (after == 1 and values[:, -1].max() > 1)):
+            raise _no_confidence(place())
+        polygon = values[:, 1 : count - after]
+        if not is_stated and polygon.shape[1] % 2 == 0 and not (polygon == 2).any():  # 2 means visible
             raise InputError(
-                f"{where(rows[0])}: expected `{OUTPUT}`, and a number is missing. "
-                "If it is the confidence, save the predictions again with save_conf=True."
+                f"{place()}: the rows could be boxes with keypoints, or polygons. Set {source.role}.format "
+                f"to {POSE} or {POLYGONS}, or state `kpt_shape` in the dataset YAML."
             )
-        if not _is_shape(values.shape[1] - 1):
-            raise InputError(f"{where(rows[0])}: expected `{OUTPUT}`, got {values.shape[1]} numbers.")
-        table[rows], score[rows] = _class_and_corners(values[:, :-1]), values[:, -1]
-    return _rows(source, format, where, files, file_index, table, score)
+        return values[:, 1:5], count - after + scored
+    return None
+
+
+def _lie_in_box(values: np.ndarray, boxes: np.ndarray) -> bool:
+    """Whether the values can be keypoints, of two or three numbers each, of these `cx cy w h` boxes."""
+    step = len(boxes) // 1000 + 1
+    values, centre, size = values[::step], boxes[::step, None, :2], boxes[::step, None, 2:]
+    if values.shape[1] == 4:
+        fourth_corner = values[:, :2] + centre[:, 0] - size[:, 0]
+        if (np.abs(fourth_corner - values[:, 2:]).max(1) < 0.005).mean() > 0.5:
+            return False  # rectangles, as OBB sets have
+    in_image = (np.abs(centre - 0.5) + size / 2 < 0.6).all((1, 2))
+    for width in (2, 3):
+        if values.size and values.shape[1] % width == 0:
+            points = values.reshape(len(values), -1, width)[..., :2]
+            shown = (points > 0).any(2)
+            inside = shown & (np.abs(points - centre) <= 0.6 * size).all(2)
+            if np.mean(in_image & (inside.sum(1) >= 0.7 * shown.sum(1))) >= 0.8:
+                return True
+    return False
+
+
+def _no_confidence(place: str) -> NoConfidenceError:
+    return NoConfidenceError(
+        f"{place}: expected `{OUTPUT}`, and a number is missing. "
+        "If it is the confidence, save the predictions again with save_conf=True."
+    )
 
 
 def _is_shape(columns: int) -> bool:
@@ -65,51 +170,18 @@ def _is_shape(columns: int) -> bool:
     return columns >= 5 and columns % 2 == 1
 
 
-def _are_track_ids(column: np.ndarray) -> bool:
-    return bool((np.isfinite(column) & (column >= 1) & (column == np.floor(column))).all())
+def _are_whole(column: np.ndarray) -> bool:
+    return bool((np.isfinite(column) & (column >= 0) & (column == np.floor(column))).all())
 
 
-def _class_and_corners(values: np.ndarray) -> np.ndarray:
-    points = values[:, 1:].reshape(len(values), -1, 2)
-    if points.shape[1] > 2:
-        return np.column_stack((values[:, 0], points.min(1), points.max(1)))
-    centre, half = points[:, 0], points[:, 1] / 2
-    with np.errstate(invalid="ignore"):  # infinite values are refused next, with their line
-        return np.column_stack((values[:, 0], centre - half, centre + half))
-
-
-def _rows(
-    source: Path,
-    format: str,
-    where: Callable[[int], str],
-    files: Sequence[str],
-    file_index: np.ndarray,
-    table: np.ndarray,
-    score: np.ndarray | None = None,
-) -> Rows:
-    xyxy = table[:, 1:]
+def _refuse_pixels(xyxy: np.ndarray, scored: bool, where: Callable[[int], str], role: str) -> None:
     # Unclipped predictions reach well past the border, but their centres stay near the image.
-    with np.errstate(invalid="ignore"):
-        centre, size = (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
-    far = np.isfinite(size) & ((np.abs(centre - 0.5) > 1.5) | (size > (2 if score is None else 20)))
+    centre, size = (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
+    far = np.isfinite(size) & ((np.abs(centre - 0.5) > 1.5) | (size > (20 if scored else 2)))
     if far.any():
         raise InputError(
             f"{where(np.nonzero(far)[0][0])}: the coordinates look like pixels. Expected `{LABEL}` "
             "from 0 to 1: divide them by the image's width and height."
-            + " For rows of `class confidence x1 y1 x2 y2`, set the detector's format=pixels."
-            * (score is not None)
+            + f" For rows of `class confidence x1 y1 x2 y2`, set {role}.format=pixels."
+            * scored
         )
-    box_format = "`cx cy w h`, normalised"
-    return Rows(
-        source,
-        format,
-        box_format,
-        where,
-        image_ids(files),
-        file_index,
-        table[:, 0],
-        xyxy,
-        False,
-        paths=files,
-        score=score,
-    )
