@@ -8,10 +8,9 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from tqdm import tqdm
-
 from datamodules import cache
 from oric_lightning.detectors.fetching import fetch
+from oric_lightning.progress import progress
 from oric_lightning.runtime.errors import InputError
 
 
@@ -41,11 +40,11 @@ def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
     """No member lands outside the folder."""
     if is_zip:
         with zipfile.ZipFile(archive) as zipped:
-            zipped.extractall(folder, tqdm(zipped.namelist(), desc="Unpacking", unit=" files"))
+            zipped.extractall(folder, progress("Unpacking", zipped.namelist(), unit=" files"))
     else:
         with tarfile.open(archive) as tarred:
             # Only plain files, by hand: Python has no filter for links and paths before 3.11.4.
-            for member in tqdm(tarred, desc="Unpacking", unit=" files"):
+            for member in progress("Unpacking", tarred, unit=" files"):
                 target = Path(os.path.normpath(folder / member.name))
                 if not target.is_relative_to(os.path.normpath(folder)):
                     raise tarfile.TarError(f"{member.name} lies outside it")

@@ -41,6 +41,17 @@ class Scene(NamedTuple):
     class_id: np.ndarray  # (n,)
 
 
+class Look(NamedTuple):
+    outlines: list[np.ndarray]  # in pixels, around the origin
+    colour: list[int]
+
+
+class Air(NamedTuple):
+    murk: float  # from 0 to 1
+    blur: float  # pixels
+    veil: int  # its grey level: night or fog
+
+
 def draw_scene(seed: int, index: int) -> Scene:
     """One scene of a seed's endless series.
 
@@ -50,9 +61,9 @@ def draw_scene(seed: int, index: int) -> Scene:
     rng = np.random.default_rng([seed, index])
     height, width = IMAGE_SHAPES[rng.integers(len(IMAGE_SHAPES))]
     distance, clutter, murk = rng.beta(0.8, 1.0, 3)
-    image = _background(rng, height, width, clutter)
+    image = background(rng, height, width, clutter)
     xyxy, class_id = _draw_objects(rng, image, distance)
-    return Scene(_degrade(rng, image, murk), xyxy / (width, height, width, height), class_id)
+    return Scene(degrade(rng, image, random_air(rng, murk)), xyxy / (width, height, width, height), class_id)
 
 
 def centres_and_sizes(xyxy: np.ndarray) -> np.ndarray:
@@ -60,7 +71,7 @@ def centres_and_sizes(xyxy: np.ndarray) -> np.ndarray:
     return np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]])
 
 
-def _background(rng: np.random.Generator, height: int, width: int, clutter: float) -> np.ndarray:
+def background(rng: np.random.Generator, height: int, width: int, clutter: float) -> np.ndarray:
     cells = 3 + int(12 * clutter)
     patches = rng.uniform(50, 110, 3) + rng.normal(0, 8 + 18 * clutter, (cells, cells, 3))
     image = cv2.resize(patches.clip(0, 255).astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
@@ -77,8 +88,7 @@ def _draw_objects(
     extent = np.array(image.shape[1::-1])
     count = rng.poisson(1.5 + 4 * distance) + (rng.random() > 0.1)
     class_id = rng.choice(len(CLASSES), count, p=CLASS_SHARES)
-    # Large objects come first, so that none is hidden whole.
-    radii = np.sort((22 * 0.22**distance * rng.lognormal(0, 0.2, count)).clip(3.5, 34))[::-1]
+    radii = random_radii(rng, distance, count)
     crowding = rng.uniform(0, 0.6)
     xyxy, centre = np.zeros((count, 4)), extent / 2
     for row, radius in enumerate(radii):
@@ -87,21 +97,38 @@ def _draw_objects(
         else:
             centre = rng.uniform(0, extent)
         centre = centre.clip(0.8 * radius, extent - 0.8 * radius)
-        turn = cv2.getRotationMatrix2D((0, 0), rng.normal(0, 20), radius)[:, :2] * rng.uniform(0.85, 1.15, 2)
-        outlines = [outline @ turn + centre for outline in SHAPES[CLASSES[class_id[row]]]]
-        # Colour hints at the class without settling it.
-        hue = (class_id[row] * 67 + rng.normal(0, 25)) % 180
-        hsv = np.array([[[hue, rng.uniform(70, 230), rng.uniform(160, 255)]]], np.uint8)
-        colour = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR).ravel().tolist()
-        corners = [((outline - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32) for outline in outlines]
-        cv2.fillPoly(image, corners, colour, cv2.LINE_AA, _SUBPIXEL_BITS)
-        xyxy[row] = *outlines[0].min(0).clip(0), *np.minimum(outlines[0].max(0), extent)
-    return xyxy, class_id
+        xyxy[row] = paint(image, random_look(rng, class_id[row], radius), centre)
+    return xyxy.clip(0, np.tile(extent, 2)), class_id
 
 
-def _degrade(rng: np.random.Generator, image: np.ndarray, murk: float) -> np.ndarray:
-    blurred = cv2.GaussianBlur(image, (0, 0), 0.3 + murk * rng.uniform(0.2, 1))
-    veil, opacity = rng.choice([15, 190]), 0.7 * murk  # night or fog
+def random_radii(rng: np.random.Generator, distance: float, count: int) -> np.ndarray:
+    """Large objects come first, so that none is hidden whole."""
+    return np.sort((22 * 0.22**distance * rng.lognormal(0, 0.2, count)).clip(3.5, 34))[::-1]
+
+
+def random_look(rng: np.random.Generator, class_id: int, radius: float) -> Look:
+    turn = cv2.getRotationMatrix2D((0, 0), rng.normal(0, 20), radius)[:, :2] * rng.uniform(0.85, 1.15, 2)
+    # Colour hints at the class without settling it.
+    hue = (class_id * 67 + rng.normal(0, 25)) % 180
+    hsv = np.array([[[hue, rng.uniform(70, 230), rng.uniform(160, 255)]]], np.uint8)
+    colour = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR).ravel().tolist()
+    return Look([outline @ turn for outline in SHAPES[CLASSES[class_id]]], colour)
+
+
+def paint(image: np.ndarray, look: Look, centre: np.ndarray) -> np.ndarray:
+    """Returns the shape's box in pixels, which may reach outside the image."""
+    outlines = [outline + centre for outline in look.outlines]
+    corners = [((outline - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32) for outline in outlines]
+    cv2.fillPoly(image, corners, look.colour, cv2.LINE_AA, _SUBPIXEL_BITS)
+    return np.concatenate([outlines[0].min(0), outlines[0].max(0)])
+
+
+def random_air(rng: np.random.Generator, murk: float) -> Air:
+    return Air(murk, 0.3 + murk * rng.uniform(0.2, 1), rng.choice([15, 190]))
+
+
+def degrade(rng: np.random.Generator, image: np.ndarray, air: Air) -> np.ndarray:
+    blurred = cv2.GaussianBlur(image, (0, 0), air.blur)
+    opacity, grain = 0.7 * air.murk, 0.02 + 0.08 * air.murk
     noise = rng.integers(0, 256, image.shape, np.uint8)
-    grain = 0.02 + 0.08 * murk
-    return cv2.addWeighted(blurred, 1 - opacity, noise, grain, opacity * veil - 128 * grain)
+    return cv2.addWeighted(blurred, 1 - opacity, noise, grain, opacity * air.veil - 128 * grain)

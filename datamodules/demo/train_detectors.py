@@ -9,11 +9,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from tqdm import trange
 
 from datamodules.demo import IMAGE_SIZES, TRAINING_SEED, weights_file
 from datamodules.demo.scenes import CLASSES, centres_and_sizes, draw_scene
 from oric_lightning.detectors.yolo_weights import import_ultralytics, save_safetensors
+from oric_lightning.progress import progress
 from oric_lightning.runtime.images import decode_image
 from oric_lightning.runtime.letterbox import letterbox, placement
 
@@ -41,8 +41,8 @@ def train_detector(role: str, steps: int) -> torch.nn.Module:
 
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.02, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps, pct_start=0.1)
-    progress = trange(steps, desc=role, mininterval=5)
-    for step in progress:
+    bar = progress(role, range(steps), mininterval=5)
+    for step in bar:
         batch = _batch(step, IMAGE_SIZES[role])
         with torch.autocast("cpu", torch.bfloat16):
             output = model(batch["img"])
@@ -53,7 +53,7 @@ def train_detector(role: str, steps: int) -> torch.nn.Module:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 10)
         optimiser.step()
         schedule.step()
-        progress.set_postfix(loss=loss.item(), refresh=False)
+        bar.set_postfix(loss=loss.item(), refresh=False)
     return model.eval()
 
 

@@ -6,22 +6,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import read_image, upright_size
 
+if TYPE_CHECKING:
+    from oric_lightning.boxes.video import VideoIndex, VideoReader
+
 NO_CLIP = -1
 
 
-class Clip(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clip:
     """A video, or a sequence of stills."""
 
     name: str
     fps: float | None = None
-    is_video: bool = False  # its frames' `paths` all name the one video file
+    video: VideoIndex | None = None  # if its frames' `paths` all name one video file
+
+    @property
+    def is_video(self) -> bool:
+        return self.video is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +113,31 @@ class Frames:
 
     def image(self, index: int) -> np.ndarray:
         """One picture's upright BGR pixels."""
-        if not self.has_pixels:
-            raise InputError(f"There are no pixels for {self.ids[index]!r}. Set data.images=FOLDER.")
-        return read_image(self.paths[index])
+        return FrameReader(self)(index)
 
     def images(self, indices: Sequence[int] | np.ndarray | None = None) -> Iterator[np.ndarray]:
         """The pictures at `indices` (all by default), decoded as needed. Time order is quickest."""
-        return map(self.image, range(len(self)) if indices is None else indices)
+        return map(FrameReader(self), range(len(self)) if indices is None else indices)
+
+
+class FrameReader:
+    """Gives a frame's pixels, keeping its video open for the next. Only image files suit several threads."""
+
+    def __init__(self, frames: Frames) -> None:
+        self.frames = frames
+        self._video: VideoReader | None = None
+
+    def __call__(self, index: int) -> np.ndarray:
+        frames, path = self.frames, self.frames.paths[index]
+        if not frames.has_pixels:
+            raise InputError(f"There are no pixels for {frames.ids[index]!r}. Set data.images=FOLDER.")
+        if frames.clip[index] == NO_CLIP or (video := frames.clips[frames.clip[index]].video) is None:
+            return read_image(path)
+        if self._video is None or self._video.path != path:
+            from oric_lightning.boxes.video import VideoReader
+
+            self._video = VideoReader(path, video)
+        return self._video.image(int(frames.position[index]))
 
 
 def complete_sizes(stated: np.ndarray, paths: Sequence[str], has_pixels: bool) -> np.ndarray:

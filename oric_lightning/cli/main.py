@@ -21,6 +21,7 @@ COMMANDS = {
     "partition": "split one model into a weak and a strong detector, and train for them",
     "tail": "serve a partitioned model, from images or from the tensors at its cut",
     "tiling": "search the alpha and beta of tiled inference",
+    "cache": "show what the cache holds, or prune it",
     "export": "turn a run into a bundle that a device runs",
     "run": "run a bundle on images, a video or a camera",
     "serve": "run the strong detector as an edge server",

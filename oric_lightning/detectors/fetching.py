@@ -7,7 +7,7 @@ import shutil
 import urllib.request
 from pathlib import Path
 
-from tqdm import tqdm
+from oric_lightning.progress import progress
 
 _BLOCK = 1 << 20
 _TIMEOUT = 60  # seconds without a byte
@@ -28,7 +28,7 @@ def fetch(url: str, file: Path) -> None:
         name = url.rpartition("/")[2]
         with (
             file.open("ab") as stream,
-            tqdm(desc=name, total=total, initial=start, unit="B", unit_scale=True) as bar,
+            progress(name, total=total, initial=start, unit="B", unit_scale=True) as bar,
         ):
             stream.truncate(start)
             while block := response.read(_BLOCK):
