@@ -32,6 +32,7 @@ refine:
   rescore: true
   merge: true
   move: true # whether those two steps also correct the boxes' corners
+  min_scenes: 30 # with fewer clips or groups, fixed rules stand in for the networks
   top_boxes: 64
   width: 48
   schedule:

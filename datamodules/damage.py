@@ -8,8 +8,9 @@ import numpy as np
 
 from datamodules.checks import PROBLEM, WARNING, Finding
 from oric_lightning.boxes.dataset import Dataset
-from oric_lightning.boxes.overlap import class_under, iou
+from oric_lightning.boxes.overlap import class_under
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.runtime.detections import iou
 
 _IMAGES = 2000  # looked at, for either sign
 _TOP, _SEARCHED = 3, 16  # an image's boxes that must have a twin, and those among which it is sought

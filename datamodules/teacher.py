@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,20 @@ from oric_lightning.boxes.table import Boxes
 
 
 def draw_labels(strong: Boxes, seed: int = 0) -> Boxes:
-    """Keep each strong box with a probability equal to its confidence, whatever the order of the frames."""
-    chance = np.empty(len(strong))
-    chance[strong.rows_of(np.argsort(strong.id_rank))] = np.random.default_rng(seed).random(len(strong))
-    kept = strong.where(chance < strong.score)
+    """Give each strong box two chances of its confidence to become a label.
+
+    A threshold would make the strong detector look perfect. One chance would make it look worse than it is:
+    a detector's confident boxes are right more often than it says.
+    """
+    kept = strong.where(_luck(strong, seed) < 1 - (1 - strong.score.clip(0, 1)) ** 2)
     return replace(kept, score=np.ones(len(kept)))
+
+
+def _luck(boxes: Boxes, seed: int) -> np.ndarray:
+    """A uniform number for each box, from its image's id and its place there: no other image can sway it."""
+    image = np.array([zlib.crc32(f"{seed} {name!a}".encode()) for name in boxes.images], np.uint64)
+    place = np.arange(len(boxes)) - boxes.offsets[boxes.image_index]
+    bits = image[boxes.image_index] << np.uint64(32) | place.astype(np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64's mixer
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits / 2.0**64

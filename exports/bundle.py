@@ -113,6 +113,7 @@ def write_bundle(
             "merge": refiner.merger and refiner.merger.knots,
             "strong": refiner.strong_knots,
         },
+        "rules": refiner.rules,
         "calibration": {
             "scores": calibration.scores[order].tolist(),
             "rewards": calibration.rewards[order].tolist(),

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.teacher import draw_labels
+from oric_lightning.boxes.frames import Clip
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 
@@ -59,3 +61,17 @@ def learnable_pair(seed=0, images=300, classes=4, overlooked_from=1.0):
     # A strong detector that overlooks the widest objects gives merging something to add.
     strong = strong.where(strong.xyxy[:, 2] - strong.xyxy[:, 0] < overlooked_from)
     return Pair(Boxes.from_rows(*names, owner, xyxy, class_id), weak, strong)
+
+
+def in_clips(pair, lengths, fps=10.0):
+    """The pair's images, in order, as clips of these lengths."""
+    clips = [Clip(f"clip{index}", fps) for index in range(len(lengths))]
+    clip, position = (
+        np.repeat(np.arange(len(lengths)), lengths),
+        np.concatenate(list(map(np.arange, lengths))),
+    )
+    return replace(pair, frames=pair.frames.in_clips(clips, clip, position))
+
+
+def taught(pair):
+    return replace(pair, labels=draw_labels(pair.strong), teacher=True)

@@ -45,6 +45,7 @@ class Frames:
     clip: np.ndarray  # (n,) an index into `clips`, or NO_CLIP for a loose photo
     position: np.ndarray  # (n,) its place in the clip, from 0. Neighbours differ by 1
     time: np.ndarray  # (n,) seconds from the clip's start; NaN where unknown
+    blocks: np.ndarray | None = None  # (n,) blocks of time, where scenes are too few for a run's folds
 
     @classmethod
     def of(
@@ -81,6 +82,7 @@ class Frames:
             self.clip[rows],
             self.position[rows],
             self.time[rows],
+            None if self.blocks is None else self.blocks[rows],
         )
 
     @cached_property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.runtime.detections import iou
 
 SAMPLE = 1000  # enough boxes to tell a right reading from a wrong one
 _MAX_PAIRS = 500_000
@@ -34,11 +35,3 @@ def class_under(labels: Boxes, image_index: np.ndarray, xyxy: np.ndarray) -> np.
     under = np.full(len(xyxy), -1)
     under[box[close]] = labels.class_id[label[close]]  # the best is written last
     return under
-
-
-def iou(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Of boxes in the last axis; the other axes broadcast."""
-    low, high = np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:])
-    shared = (high - low).clip(0).prod(-1)
-    union = (ours[..., 2:] - ours[..., :2]).prod(-1) + (theirs[..., 2:] - theirs[..., :2]).prod(-1) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)

@@ -77,6 +77,7 @@ def save_checkpoint(
             "rescorer": refiner.rescorer and _stored(refiner.rescorer),
             "merger": refiner.merger and _stored(refiner.merger),
             "strong_knots": refiner.strong_knots,
+            "rules": refiner.rules,
         },
         "config": dict(config),
     }

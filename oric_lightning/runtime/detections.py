@@ -33,3 +33,11 @@ class Detections(NamedTuple):
         """With `classes[class_id]` as each box's class, and without the boxes for which that is -1."""
         class_id = classes[self.class_id]
         return Detections(self.xyxy, class_id, self.score).take(class_id >= 0)
+
+
+def iou(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Of boxes in the last axis; the other axes broadcast."""
+    low, high = np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:])
+    shared = (high - low).clip(0).prod(-1)
+    union = (ours[..., 2:] - ours[..., :2]).prod(-1) + (theirs[..., 2:] - theirs[..., :2]).prod(-1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)

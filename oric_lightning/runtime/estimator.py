@@ -10,6 +10,7 @@ from .bundle import BOXES, REFINED, SCORE, STRONG, Bundle, Graph
 from .calibration import calibrate
 from .detections import Detections
 from .packing import CLASS, CONFIDENCE, pack
+from .rules import BLEND, DEMOTE, blend, demote
 from .weak import Observation
 
 Knots = Sequence[Sequence[float]]
@@ -31,6 +32,7 @@ class Estimator:
             for name in ("rescore", "merge")
         )
         self._strong_knots: Knots | None = manifest["knots"]["strong"]
+        self._rules: Sequence[str] = manifest.get("rules", ())
 
     def inputs(self, observation: Observation) -> dict[str, np.ndarray]:
         """What the decision graph reads."""
@@ -41,6 +43,8 @@ class Estimator:
 
     def local(self, weak: Detections) -> Detections:
         """The boxes returned for a kept image."""
+        if DEMOTE in self._rules:
+            return demote(weak)
         return weak if self._rescore is None else _refined(self._rescore, {BOXES: weak}, BOXES)
 
     def offloaded(self, weak: Detections | None, strong: Detections) -> Detections:
@@ -48,7 +52,9 @@ class Estimator:
         strong = strong.ordered()
         if self._merge is not None and weak is not None:
             return _refined(self._merge, {BOXES: weak, STRONG: strong}, STRONG)
-        return strong if self._strong_knots is None else _calibrated(strong, self._strong_knots)
+        if self._strong_knots is not None:
+            strong = _calibrated(strong, self._strong_knots)
+        return blend(self.local(weak), strong) if BLEND in self._rules and weak is not None else strong
 
 
 def _packed(graph: Graph, boxes: dict[str, Detections]) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.cache import cached_arrays
-from datamodules.folds import hold_out
+from datamodules.folds import hold_out, resample
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.code_digest import code_digest
@@ -58,7 +58,7 @@ def run_trial(
 
 
 def _test(pair: Pair, scores: np.ndarray, metric: Metric) -> dict[str, Any]:
-    """Routing alone. `area_error` is the standard error of the area, over resampled images or groups."""
+    """Routing alone. `area_error` is the standard error of the area, over resampled units."""
     ranking = Ranking(pair.labels, pair.weak, pair.strong, metric)
     offload = offload_top(scores, np.zeros(len(pair), int), pair.labels.id_rank, RATIOS)
 
@@ -68,11 +68,10 @@ def _test(pair: Pair, scores: np.ndarray, metric: Metric) -> dict[str, Any]:
 
     figures: dict[str, Any] = {"images": list(pair.labels.images), "area": None, "area_error": None}
     if np.isfinite(curve := gains()).all():
-        unit = np.arange(len(pair)) if pair.groups is None else np.unique(pair.groups, return_inverse=True)[1]
-        resamples = np.random.default_rng(RESERVE_SEED).poisson(size=(RESAMPLES, unit.max() + 1))[:, unit]
+        resamples, deviations = resample(pair.frames, RESAMPLES, RESERVE_SEED)
         areas = np.array([area_under(gains(copies)) for copies in resamples])
         figures["area"] = float(area_under(curve))
-        figures["area_error"] = float(areas.std(ddof=1)) if unit.any() and np.isfinite(areas).all() else None
+        figures["area_error"] = float(areas.std(ddof=1)) if np.isfinite([deviations, *areas]).all() else None
         figures["gain"] = dict(zip(map(str, RATIOS.tolist()), curve.tolist(), strict=True))
     return figures
 

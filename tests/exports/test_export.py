@@ -55,8 +55,14 @@ def assert_same_boxes(got, expected):
 
 @pytest.mark.parametrize(
     "without",
-    [{}, {"merger": None}, {"rescorer": None, "strong_knots": None}],
-    ids=["both", "rescore", "merge"],
+    [
+        {},
+        {"merger": None},
+        {"rescorer": None, "strong_knots": None},
+        {"merger": None, "rules": ("blend",)},
+        {"rescorer": None, "merger": None, "strong_knots": None, "rules": ("demote", "blend")},
+    ],
+    ids=["both", "rescore", "merge", "rescore and blend", "rules"],
 )
 def test_the_device_returns_the_boxes_of_the_offline_evaluation(saved, tmp_path, without):
     refiner, bundle = replace(saved.model.refiner, **without), saved.bundle

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,32 +46,35 @@ def with_scores(boxes: Boxes, score: np.ndarray) -> Boxes:
     return Boxes.from_rows(boxes.images, boxes.classes, boxes.image_index, boxes.xyxy, boxes.class_id, score)
 
 
-def rightness(boxes: Boxes, labels: Boxes, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    """The share of IoU thresholds at which each box is right, and whether the box counts at all."""
-    matches = match(boxes, labels, metric)
+def rightness(boxes: Boxes, draws: Sequence[Boxes], metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """The share of IoU thresholds and draws in which each box is right, and whether it counts at all."""
+    matches = np.concatenate([match(boxes, labels, metric) for labels in draws])
     return (matches >= 0).mean(axis=0), matches[0] != IGNORED
 
 
 def fit_rescorer(
     candidates: Candidates,
-    labels: Boxes,
+    draws: Sequence[Boxes],
     metric: Metric,
     move: bool,
     width: int,
     schedule: Schedule,
     seed: int,
 ) -> Rescorer:
-    """First where the boxes belong, then how likely each is to be right once it is there."""
+    """First where the boxes belong, then how likely each is to be right once it is there.
+
+    `draws` holds the true labels, or several draws of a teacher's.
+    """
     torch.manual_seed(seed)
     judge = Judge(candidates.features.shape[1], width)
     confidence, judged = candidates.boxes.score, candidates.feature_rows >= 0
     judge.scaling.fit(features for _, features in candidates.judged(every=4))
     if move:
-        _fit_shift(judge, candidates, labels, schedule, seed)
-    right, counts = rightness(_moved(judge, candidates), labels, metric)
+        _fit_shift(judge, candidates, draws[0], schedule, seed)
+    right, counts = rightness(_moved(judge, candidates), draws, metric)
 
     # Most boxes are faint and wrong. A weighted sample of those teaches as much in a fraction of the time.
-    chance = np.where(right > 0, 1, np.clip(confidence / 0.2, 0.1, 1))
+    chance = np.clip(np.maximum(right, confidence) / 0.2, 0.1, 1)
     rows = np.flatnonzero(counts & judged & (np.random.default_rng(seed).random(len(chance)) < chance))
     tensors = {
         "features": candidates.features_of(rows),

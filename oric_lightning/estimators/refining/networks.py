@@ -17,8 +17,8 @@ from oric_lightning.estimators.box_features import (
 )
 from oric_lightning.estimators.network import Standardise
 from oric_lightning.runtime.packing import CLASS
+from oric_lightning.runtime.rules import COVERED_IOU
 
-COVERED_IOU = 0.5
 RESCORE_FEATURES = BOX_FEATURES + VOTE_FEATURES
 MERGE_FEATURES = RESCORE_FEATURES + AGREEMENT_FEATURES + VOTE_FEATURES + 1
 

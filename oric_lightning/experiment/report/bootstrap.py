@@ -1,4 +1,4 @@
-"""Paired bootstrap intervals: every curve, and both ends of the gain scale, on the same resampled images."""
+"""Paired bootstrap intervals: every curve, and both ends of the gain scale, on the same resampled units."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import joblib
 import numpy as np
-from scipy.special import stdtrit
 
+from datamodules.folds import Resamples, resample
 from oric_lightning.experiment.evaluation import Curve
 from oric_lightning.experiment.run import Run
 from oric_lightning.metrics import Ranking
@@ -107,18 +107,11 @@ def bootstrap(run: Run, curves: Mapping[str, Curve]) -> Bands:
     return Bands(bands, advantage, in_gain, ends)
 
 
-def draw_resamples(run: Run) -> tuple[list[np.ndarray], float]:
-    """How often each image counts in each resample, and the standard deviations in a 95% margin."""
-    groups = run.pair.groups
-    unit = run.pair.labels.id_rank if groups is None else np.unique(groups, return_inverse=True)[1]
-    units = int(unit.max()) + 1
-    rng = np.random.default_rng(run.protocol.seed)
-    copies = [np.bincount(rng.integers(units, size=units), minlength=units)[unit] for _ in range(RESAMPLES)]
-    # Student's t and Bessel's factor widen the intervals when there are only a few videos or cameras.
-    return copies, float(stdtrit(units - 1, 0.975) * np.sqrt(units / (units - 1)))
+def draw_resamples(run: Run) -> Resamples:
+    return resample(run.pair.frames, RESAMPLES, run.protocol.seed)
 
 
-def _resample(curves: list[Curve], run: Run, copies: list[np.ndarray]) -> np.ndarray:
+def _resample(curves: list[Curve], run: Run, copies: np.ndarray) -> np.ndarray:
     """(resamples, curves, GRID) mAP. Random routing takes its draws in turn, so its luck counts too."""
     folds, id_rank = run.result.folds, run.pair.labels.id_rank
     masks = [[offload_top(draw, folds, id_rank, GRID) for draw in curve.scores] for curve in curves]
@@ -126,11 +119,11 @@ def _resample(curves: list[Curve], run: Run, copies: list[np.ndarray]) -> np.nda
     for index, curve in enumerate(curves):
         sharing.setdefault(curve.ranking, []).append(index)
 
-    def measure(resample: int) -> np.ndarray:
+    def measure(draw: int) -> np.ndarray:
         result = np.empty((len(curves), len(GRID)))
         for ranking, indices in sharing.items():
-            offload = np.concatenate([masks[index][resample % len(masks[index])] for index in indices])
-            result[indices] = ranking.mean_ap(offload, copies[resample]).reshape(-1, len(GRID))
+            offload = np.concatenate([masks[index][draw % len(masks[index])] for index in indices])
+            result[indices] = ranking.mean_ap(offload, copies[draw]).reshape(-1, len(GRID))
         return result
 
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
