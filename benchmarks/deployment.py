@@ -1,11 +1,10 @@
-"""Train on half of photos and stream the other half: the bundle against the checkpoint, and its budgets."""
+"""Train on half of photos and stream the other half: the bundle against the checkpoint."""
 
 import argparse
 import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import hydra
@@ -17,7 +16,7 @@ from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import in_real_half, offline
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.cli.config import build, build_method, build_pair, plain
+from oric_lightning.cli.config import build_method, build_pair, plain
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.run_files import write_model
 from oric_lightning.metrics import Ranking, mean_average_precision
@@ -27,9 +26,8 @@ from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.policies import FixedRatio
 from oric_lightning.runtime.weak import Observation
-from oric_lightning.studies.policies import FixedBehindBucket
 
-RATIO, SPLITS, DEPTHS = 0.2, 5, (2, 5, 20)
+RATIO = 0.2
 
 
 def data(path):
@@ -138,58 +136,15 @@ def blank_frames(bundle, checkpoint):
         )
 
 
-def budgets(config, pair, work):
-    """The device is fed the weak detector's recorded boxes, so that the detector runs only once."""
-    rewards = build(config.reward)(Ranking(pair.labels, pair.weak, pair.strong), config.seed)
-    realised, earned, spare = defaultdict(list), defaultdict(float), np.inf
-    for seed in range(SPLITS):
-        known, streamed = halves(pair, seed)
-        bundle = bundle_of(fit(config, pair.take(known)), pair.take(known), {}, work / f"split{seed}")
-        shuffled = np.random.default_rng(seed).permutation(streamed)
-
-        def stream(budget, images, bundle=bundle):
-            device = Device(bundle, budget=budget)
-            return [device.decide(boxes=pair.weak.detections(image)) for image in images]
-
-        for order, sign in (("shuffled", 0), ("fewest objects first", 1), ("most objects first", -1)):
-            images = shuffled[np.argsort(sign * pair.labels.counts[shuffled], kind="stable")]
-            for policy in ("fixed", "tracking"):
-                realised[policy, order].append(
-                    np.mean([d.offload for d in stream(Budget(policy, RATIO), images)])
-                )
-        for depth in DEPTHS:
-            results = stream(Budget("bucket", RATIO, depth), shuffled)
-            sent = np.array([result.offload for result in results])
-            baseline = FixedBehindBucket(np.array(Bundle(bundle).scores), RATIO, depth)
-            earned[depth, "bucket"] += rewards[shuffled] @ sent
-            earned[depth, "fixed"] += rewards[shuffled] @ decisions(baseline, [r.score for r in results])
-            # Over every run of frames: the bound, depth + rate x (n - 1), less what was sent.
-            excess = np.append(0, np.cumsum(sent - RATIO))
-            spare = min(spare, depth - RATIO - (excess - np.minimum.accumulate(excess)).max())
-    for (policy, order), ratios in sorted(realised.items()):
-        print(f"{policy:9}{order:21} mean ratio {np.mean(ratios):.3f}, by split {np.round(ratios, 3)}")
-    for depth in DEPTHS:
-        print(
-            f"depth {depth:2}: {earned[depth, 'bucket'] / earned[depth, 'fixed']:.3f} x a threshold's reward"
-        )
-    print(f"the bucket was {'never exceeded' if spare > -1e-6 else 'EXCEEDED'}")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="as for `oric train`, such as cache_dir=FOLDER")
-    parser.add_argument("--only", choices=("live", "budgets"))
     parser.add_argument("--python", default=sys.executable, help="the interpreter that runs the bundle")
     arguments = parser.parse_args()
     config = compose(*arguments.overrides)
     pair, _ = build_pair(config)
     with tempfile.TemporaryDirectory() as work:
-        if arguments.only != "live":
-            budgets(
-                compose(*arguments.overrides, "refine.rescore=false", "refine.merge=false"), pair, Path(work)
-            )
-        if arguments.only != "budgets":
-            live(config, pair, Path(work), arguments.python)
+        live(config, pair, Path(work), arguments.python)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The policies on real rewards: realised ratios, the bucket against its baseline, and their speed.
+"""The policies on real rewards: the bucket against its baseline, and their speed.
 
 The score is a plain rule, the summed c x (1 - c) of the weak boxes' confidences, so nothing is trained.
 """
@@ -39,14 +39,6 @@ def main():
     splits = [np.array_split(np.random.default_rng(seed).permutation(len(pair)), 2) for seed in range(SPLITS)]
 
     print(f"Calibrated on half of photos, streaming the other half, over {SPLITS} splits")
-    for order, sign in (("random", 0), ("fewest objects first", 1), ("most objects first", -1)):
-        for kind in (FixedRatio, TrackingRatio):
-            realised = []
-            for known, images in splits:
-                ordered = images[np.argsort(sign * pair.labels.counts[images], kind="stable")]
-                realised.append(run(kind(scores[known], RATIO), scores[ordered]).mean())
-            worst = np.abs(np.subtract(realised, RATIO)).max()
-            print(f"{order:21} {kind.__name__:14} mean ratio {np.mean(realised):.3f}, worst miss {worst:.3f}")
     for depth in (2, 5, 20):
         table = fixed = 0.0
         for known, images in splits:
