@@ -13,9 +13,8 @@ from typing import Any
 
 from oric_lightning.detectors.base import Detector
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.wire import essence
 
-# Another library version, or a processor that settles precision=auto otherwise, is the same detector.
-_INCIDENTAL = ("ultralytics", "torchvision", "transformers", "precision")
 # Weights that come with the project are named from here, so that any installation finds them.
 _PACKAGED, _PACKAGED_PREFIX = Path(__file__).resolve().parents[2] / "datamodules", "pkg://datamodules/"
 _SECRET = re.compile(r'(token|secret|passw|key|auth|credential)\w*": ["{[]|://[^/"]*@', re.IGNORECASE)
@@ -53,7 +52,7 @@ class Description:
 
     def matches(self, detector: Detector) -> bool:
         """Whether it has these weights and settings. Without a fingerprint, nothing shows that it has not."""
-        return self.fingerprint is None or _essence(_fingerprint(detector)) == _essence(self.fingerprint)
+        return self.fingerprint is None or essence(_fingerprint(detector)) == essence(self.fingerprint)
 
     def rebuild(
         self,
@@ -170,9 +169,3 @@ def _found(weights: str, near: Sequence[Path]) -> str | Path:
         return _PACKAGED / weights.removeprefix(_PACKAGED_PREFIX)
     places = [Path(weights), *(folder / Path(weights).name for folder in near)]
     return next(filter(os.path.exists, places), weights)
-
-
-def _essence(fingerprint: object) -> object:
-    if isinstance(fingerprint, Mapping):
-        return {key: _essence(value) for key, value in fingerprint.items() if key not in _INCIDENTAL}
-    return list(map(_essence, fingerprint)) if isinstance(fingerprint, list) else fingerprint

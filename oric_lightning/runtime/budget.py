@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
+from typing import Callable
 
 from .errors import InputError
 from .policies import FixedRatio, Policy, TokenBucket, TrackingRatio, Values
 
+log = logging.getLogger(__name__)
+
+_TRIAL_FRAMES = 8  # if none of the first so many fits the depth, the depth is a mistake
 POLICIES = ("tracking", "fixed", "bucket", "bytes")
 
 
@@ -15,7 +20,7 @@ class Budget:
     """tracking sends a share `ratio` of the frames. fixed does too, if they score as the calibration did.
 
     bucket gains `ratio` frames with each frame, and saves up to `depth` frames. bytes gains `rate` bytes with
-    each frame, and saves up to `depth` bytes.
+    each frame, and saves up to `depth` bytes. Both start empty, so that a restart earns nothing.
     """
 
     policy: str = "tracking"
@@ -38,9 +43,23 @@ class Budget:
     def build(self, scores: Values, rewards: Values) -> Policy:
         if self.depth is None:
             return (FixedRatio if self.policy == "fixed" else TrackingRatio)(scores, self.ratio)
-        if self.rate is None:
-            return TokenBucket(scores, rewards, self.ratio, self.depth)
-        return ByteBucket(scores, rewards, self.rate, self.depth)
+        policy = (
+            TokenBucket(scores, rewards, self.ratio, self.depth)
+            if self.rate is None
+            else ByteBucket(scores, rewards, self.rate, self.depth)
+        )
+        policy.bucket.tokens = 0.0
+        return policy
+
+
+def parse_ratio(text: str) -> float:
+    """From 0.05, 0,05 or 5%."""
+    number = text.strip().replace(",", ".")
+    try:
+        ratio = float(number[:-1]) / 100 if number.endswith("%") else float(number)
+    except ValueError:
+        raise InputError(f"Expected one number, such as 0.2 or 20%, got {text.strip()[:40]!r}.") from None
+    return Budget(ratio=ratio).ratio
 
 
 class ByteBucket:
@@ -50,11 +69,13 @@ class ByteBucket:
         self._arguments = (scores, rewards, rate, depth)
         self._policy = TokenBucket(*self._arguments, typical_bytes=depth)
         self.bucket = self._policy.bucket
-        self._frames, self._bytes = 0, 0.0
+        self._frames, self._too_large, self._bytes = 0, 0, 0.0
 
     def decide(self, score: float, size: float | None = None) -> bool:
         if size:
             self._frames, self._bytes = self._frames + 1, self._bytes + size
+            if size > self.bucket.depth:
+                self._name_too_large(size)
             # Pricing takes milliseconds, so it is redone only each time that the frames seen double.
             if self._frames & (self._frames - 1) == 0:
                 typical = min(self._bytes / self._frames, self.bucket.depth)
@@ -64,3 +85,17 @@ class ByteBucket:
 
     def leave(self, exit: str, score: float, size: float | None = None) -> bool:
         return self._policy.leave(exit, score, size)
+
+    def receipt(self) -> Callable[[bool], None]:
+        return self.bucket.receipt()
+
+    def _name_too_large(self, size: float) -> None:
+        self._too_large += 1
+        cause = (
+            f"A frame of {size:,.0f} bytes is larger than the depth of {self.bucket.depth:,.0f}, "
+            "so it can never be sent. Raise the depth, which counts bytes."
+        )
+        if self._too_large == self._frames == _TRIAL_FRAMES:
+            raise InputError(f"None of the first {_TRIAL_FRAMES} frames fits. {cause}")
+        if self._too_large == 1:
+            log.warning(cause)

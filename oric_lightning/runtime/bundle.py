@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
+import logging
 import os
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -12,6 +15,8 @@ import numpy as np
 import onnxruntime
 
 from .errors import InputError
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -44,7 +49,7 @@ class Graph:
 
 
 class Bundle:
-    """`provider` is tensorrt, cuda or cpu; auto takes the first of them that ONNX Runtime has."""
+    """`provider` is tensorrt, cuda or cpu; auto takes the first of them that loads."""
 
     def __init__(
         self,
@@ -69,6 +74,8 @@ class Bundle:
             raise InputError(f"Expected at least 1 thread, got {threads}.")
         self.precision, self.threads = precision, threads or _cores()
         self.providers = installed if provider == "auto" else installed[installed.index(provider) :]
+        self._required = None if provider == "auto" else provider
+        self.provider = "cpu"  # the one that runs the graphs with pixels or maps, once one is loaded
 
     def graph(self, name: str, threads: int = 1) -> Graph:
         entry = self.manifest["graphs"][name]
@@ -89,8 +96,27 @@ class Bundle:
         # Idle threads would otherwise spin on the cores that decoding and sending need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         half = self.precision == "float16" and "float16" in entry["files"]
-        providers = [self._provider(p, file["sha256"], half) for p in (["cpu"] if small else self.providers)]
-        return Graph(onnxruntime.InferenceSession(content, options, providers=providers))
+        if small:
+            return Graph(onnxruntime.InferenceSession(content, options, providers=[PROVIDERS["cpu"]]))
+        return Graph(self._session(content, options, file["sha256"], half))
+
+    def _session(self, content: bytes, options: Any, digest: str, half: bool) -> onnxruntime.InferenceSession:
+        """ONNX Runtime lists the providers that it was built with, and passes over one that fails."""
+        providers = [self._provider(name, digest, half) for name in self.providers]
+        with redirect_stdout(io.StringIO()):  # its banner about that
+            session = onnxruntime.InferenceSession(content, options, providers=providers)
+        session.disable_fallback()
+        loaded = [name for name in self.providers if PROVIDERS[name] in session.get_providers()]
+        if loaded[0] != self.providers[0]:
+            cause = (
+                f"The provider {self.providers[0]} is installed but did not load. Check that the GPU's "
+                "driver and libraries are those that this ONNX Runtime was built for"
+            )
+            if self._required:
+                raise InputError(f"{cause}, or choose the provider {loaded[0]}.")
+            log.warning("%s.", cause)
+        self.providers, self.provider = loaded, loaded[0]
+        return session
 
     def _provider(self, name: str, digest: str, half: bool) -> tuple[str, dict[str, Any]]:
         if name != "tensorrt":
@@ -105,11 +131,11 @@ class Bundle:
         }
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path, needs: str = "graphs") -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        newer, _ = manifest["format_version"] > FORMAT_VERSION, manifest["graphs"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        newer, _ = manifest.get("format_version", 1) > FORMAT_VERSION, manifest[needs]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder}: expected a bundle, but its {MANIFEST} is missing or damaged. "
             "Make one with `oric export RUN_DIR --out BUNDLE`."

@@ -7,6 +7,8 @@ the URL that was given.
 from __future__ import annotations
 
 import json
+import logging
+import secrets
 import selectors
 import socket
 import ssl
@@ -16,12 +18,14 @@ from collections import deque
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from itertools import zip_longest
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 from urllib.parse import quote, urlsplit
 
 from . import wire
 from .detections import Detections
 from .errors import InputError
+
+log = logging.getLogger(__name__)
 
 _MAX_REPLY_BYTES = 16_000_000
 _SERVE_THE_BUNDLE = "Start it with `oric serve bundle=BUNDLE`."
@@ -45,36 +49,57 @@ class ServerError(Exception):
 
 
 class Client:
-    """Safe to share between threads. It keeps connections open, and never sends a payload twice."""
+    """Safe to share between threads. It keeps connections open, and never sends a payload twice.
 
-    def __init__(self, url: str, classes: Sequence[str], token: str | None = None) -> None:
+    `detector` is the digest of the strong detector that it expects, if it knows one.
+    """
+
+    def __init__(
+        self, url: str, classes: Sequence[str], token: str | None = None, detector: str | None = None
+    ) -> None:
         scheme, self._host, self._port, self._prefix = _split(url)
         self.url, self.classes = url, tuple(classes)
         self._tls = ssl.create_default_context() if scheme == "https" else None
-        self._headers = {wire.CLASSES_HEADER: wire.classes_digest(classes)}
+        self._detector = detector
+        self._headers = {
+            wire.CLASSES_HEADER: wire.classes_digest(classes),
+            wire.DEVICE_HEADER: secrets.token_hex(4),
+        }
+        if detector is not None:
+            self._headers[wire.DETECTOR_HEADER] = detector
         if token is not None:
             self._headers["Authorization"] = f"Bearer {wire.check_token(token)}"
         self._idle: deque[HTTPConnection] = deque()
 
     def served_classes(self, timeout: float = 2.0) -> tuple[str, ...]:
         """Raises InputError for a wrong URL or token, and ServerError if the server is away."""
+        return self._served(timeout)[0]
+
+    def _served(self, timeout: float) -> tuple[tuple[str, ...], dict[str, Any]]:
         code, body = self.request("/v1/classes", None, timeout)
         if code >= 500 or code in _STATUSES:
             raise _failure(code, body)
         try:
-            return tuple(json.loads(body)["classes"])
+            about = json.loads(body)
+            return tuple(about["classes"]), about
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.url} is not an oric server (HTTP {code}). Check the URL.") from None
 
     def check(self, timeout: float = 2.0) -> None:
-        """Raises as `served_classes` does, and InputError if they are not this client's."""
-        theirs = self.served_classes(timeout)
+        """Raises as `served_classes` does, and InputError if they or the detector are not this client's."""
+        theirs, about = self._served(timeout)
         for index, (served, wanted) in enumerate(zip_longest(theirs, self.classes)):
             if served != wanted:
                 raise InputError(
                     f"{self.url} has {len(theirs)} classes and this device {len(self.classes)}; class "
                     f"{index} is {served!r} there and {wanted!r} here. {_SERVE_THE_BUNDLE}"
                 )
+        if self._detector and about.get("detector") not in (None, self._detector):
+            if not about.get("other_detector"):
+                raise InputError(f"{self.url} {wire.OTHER_DETECTOR}")
+            log.warning(
+                "%s runs another strong detector than this bundle's, and says that is meant.", self.url
+            )
 
     def detect(self, payload: wire.Payload, timeout: float = 2.0) -> Reply:
         """The strong detector's boxes, within `timeout` seconds in all."""
@@ -169,6 +194,8 @@ class Client:
             raise InputError(f"{self.url} refused this device: {_detail(body)}")
         if code == 409:
             raise InputError(f"{self.url} has another class list. {_SERVE_THE_BUNDLE}")
+        if code == wire.OTHER_DETECTOR_CODE:
+            raise InputError(f"{self.url} {wire.OTHER_DETECTOR}")
         if 300 <= code < 400:
             raise InputError(f"{self.url} redirects, and frames never follow. Give the server's own URL.")
 

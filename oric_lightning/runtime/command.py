@@ -7,31 +7,42 @@ import logging
 import os
 import signal
 import sys
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
-from .budget import POLICIES, Budget
+import cv2
+
+from .budget import POLICIES, Budget, parse_ratio
 from .bundle import PRECISIONS, PROVIDERS, Bundle
 from .device import Device
 from .errors import InputError
-from .outputs import Annotations, Breakdown, json_line
-from .sources import Frame, open_source
-from .stream import Limits
+from .frames import Frame
+from .link import Limits
+from .outputs import Annotations, LinesFile, json_line
+from .progress import CLEAR_LINE, Breakdown, Progress
+from .sources import open_source
 from .wire import read_token
 
 log = logging.getLogger(__name__)
 
 DRAWN_CONFIDENCE = 0.25
+_ONLY_ERRORS = 2  # of OpenCV's log levels
 
 
 def main(arguments: Sequence[str], bundle: Path | None = None) -> None:
     options = _parser(bundle).parse_args(arguments)
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format=(CLEAR_LINE if sys.stderr.isatty() else "") + "%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    # FFmpeg and OpenCV would add lines for each damaged frame, and for each attempt to reach a camera.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        getattr(cv2.utils, "logging", cv2).setLogLevel(_ONLY_ERRORS)
     # A service manager's stop then ends the run as Ctrl-C does, with its files whole.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _run(options)
+        with suppress(KeyboardInterrupt):
+            _run(options)
     except InputError as error:
         sys.exit(f"error: {error}")
     except BrokenPipeError:  # as after `| head`; Python would report it again when it flushes at exit
@@ -57,12 +68,12 @@ def _parser(bundle: Path | None) -> argparse.ArgumentParser:
     add("--token-file", metavar="FILE", help="the default is the token in ORIC_TOKEN, if any")
     add("--send-tensors", action="store_true", help="send the tensors at the cut, to `oric tail`")
     add("--deadline", type=float, default=Limits.deadline, help="seconds to wait for an answer (%(default)s)")
-    add("--ratio", type=float, default=Budget.ratio, help="the share of frames to offload (%(default)s)")
+    add("--ratio", default=str(Budget.ratio), help="the share of frames to offload (%(default)s)")
     add("--ratio-file", type=_path, metavar="FILE", help="follow the ratio written here, while running")
     add("--policy", choices=POLICIES, default=Budget.policy, help="(%(default)s)")
     add("--depth", type=float, help="the largest burst: frames for bucket, bytes for bytes")
     add("--rate", type=float, help="bytes a frame, for the policy bytes")
-    add("--out", type=_path, metavar="FILE", help="write the lines here, not to stdout")
+    add("--out", type=_path, metavar="FILE", help="write the lines here; earlier ones are kept beside it")
     add("--annotate", type=_path, metavar="PATH", help="draw the boxes, into a folder, an .mp4 or an .avi")
     add(
         "--conf",
@@ -81,10 +92,42 @@ def _path(text: str) -> Path:
 
 def _run(options: argparse.Namespace) -> None:
     _check_outputs(options)
+    on_terminal = sys.stderr.isatty() and bool(options.out or not sys.stdout.isatty())
+    with ExitStack() as stack:
+        write = (
+            stack.enter_context(closing(LinesFile(options.out))).add
+            if options.out
+            else stack.enter_context(_stdout_for_lines_alone())
+        )
+        device = _device(options)
+        source = open_source(options.source)
+        if source.stop:
+            stack.callback(source.stop)
+        if options.ratio_file:
+            source = source._replace(frames=_following(options.ratio_file, device, source.frames))
+        breakdown = Breakdown()
+        stack.callback(
+            lambda: breakdown.frames and print(CLEAR_LINE * on_terminal, breakdown, sep="", file=sys.stderr)
+        )
+        progress = Progress(breakdown, source.total, on_terminal)
+        drawn = DRAWN_CONFIDENCE if options.conf is None else options.conf
+        annotations = options.annotate and stack.enter_context(
+            closing(Annotations(options.annotate, device.classes, drawn, source.fps))
+        )
+        with closing(device.run(source)) as results:
+            for result in results:
+                write(json_line(result, device.classes, options.conf or 0.0))
+                breakdown.add(result)
+                progress.update()
+                if annotations:
+                    annotations.add(result)
+
+
+def _device(options: argparse.Namespace) -> Device:
     device = Device(
         Bundle(options.bundle, options.precision, options.provider, options.threads),
         options.server,
-        Budget(options.policy, options.ratio, options.depth, options.rate),
+        Budget(options.policy, parse_ratio(options.ratio), options.depth, options.rate),
         token=read_token(options.token_file),
         limits=Limits(options.deadline),
         send_tensors=options.send_tensors,
@@ -92,26 +135,24 @@ def _run(options: argparse.Namespace) -> None:
     device.require_detector()
     if options.ratio_file:
         device.ratio = _read_ratio(options.ratio_file)
+    log.info("Provider: %s.", device.bundle.provider)
     if options.server is None:
         log.warning("No --server was given, so the frames that are chosen keep their local boxes.")
-    source = open_source(options.source)
-    if options.ratio_file:
-        source = source._replace(frames=_following(options.ratio_file, device, source.frames))
+    return device
+
+
+@contextmanager
+def _stdout_for_lines_alone() -> Iterator[Callable[[str], None]]:
+    """Gives a function that writes a line to stdout. What libraries and drivers print goes to stderr."""
     with ExitStack() as stack:
-        out = stack.enter_context(options.out.open("w", encoding="utf-8")) if options.out else sys.stdout
-        drawn = DRAWN_CONFIDENCE if options.conf is None else options.conf
-        annotations = options.annotate and stack.enter_context(
-            closing(Annotations(options.annotate, device.classes, drawn, source.fps))
-        )
-        breakdown = Breakdown()
-        with suppress(KeyboardInterrupt), closing(device.run(source)) as results:
-            for result in results:
-                out.write(json_line(result, device.classes, options.conf or 0.0) + "\n")
-                out.flush()
-                breakdown.add(result)
-                if annotations:
-                    annotations.add(result)
-    print(breakdown, file=sys.stderr)
+        out = sys.stdout
+        if out is sys.__stdout__:
+            sys.stdout.flush()
+            out = stack.enter_context(open(os.dup(1), "w", encoding="utf-8"))  # noqa: PTH123
+            stack.callback(os.dup2, out.fileno(), 1)
+            os.dup2(2, 1)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield lambda line: print(line, file=out, flush=True)
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
@@ -130,14 +171,26 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 
 def _following(ratio_file: Path, device: Device, frames: Iterator[Frame]) -> Iterator[Frame]:
+    said = None
     for frame in frames:
-        with suppress(InputError):  # the file is empty for a moment while it is rewritten
-            device.ratio = _read_ratio(ratio_file)
+        try:
+            ratio, said = _read_ratio(ratio_file, device.ratio), None
+            if ratio != device.ratio:
+                device.ratio = ratio
+                log.info("The ratio is now %g.", ratio)
+        except InputError as error:
+            if str(error) != said:
+                log.warning("%s The ratio stays %g.", error, device.ratio)
+            said = str(error)
         yield frame
 
 
-def _read_ratio(file: Path) -> float:
+def _read_ratio(file: Path, if_empty: float | None = None) -> float:
+    """The file is empty for a moment while it is rewritten."""
     try:
-        return float(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"--ratio-file: expected {file} to hold one number, such as 0.2.") from error
+        text = file.read_text("utf-8-sig", "replace")
+        return parse_ratio(text) if text or if_empty is None else if_empty
+    except OSError as error:
+        raise InputError(f"--ratio-file: expected {file} to hold one number ({error.strerror}).") from error
+    except InputError as error:
+        raise InputError(f"--ratio-file {file}: {error}") from error

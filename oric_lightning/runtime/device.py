@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,16 +15,19 @@ import numpy as np
 from .ahead import map_ahead
 from .budget import Budget, ByteBucket
 from .bundle import Bundle
+from .cameras import newest
 from .client import Client
 from .detections import Detections
 from .errors import InputError
 from .estimator import Estimator
+from .frames import Frame, Source
+from .link import Limits, Link, Settle
 from .policies import FixedRatio, Policy
-from .sources import Frame, Source, open_source
-from .stream import Job, Limits, Result, stream
+from .sources import open_source
+from .stream import Job, Result, Stream, one_result
 from .tensors import encode_tensors, payload_size
 from .weak import Maps, OwnDetector, Weak, WeakPass, checked
-from .wire import read_token
+from .wire import detector_digest, read_token
 
 _MOST_AT_ONCE = 8  # frames in the weak detector; each holds its own activations
 
@@ -68,8 +72,10 @@ class Device:
         self.classes = self.bundle.classes
         self._budget = budget if isinstance(budget, Budget) else Budget(ratio=budget)
         self.policy: Policy = self._budget.build(self.bundle.scores, self.bundle.rewards)
-        self._client = None if server is None else Client(server, self.classes, token or read_token())
-        self._detector, self._limits = detector, limits
+        strong = detector_digest((self.bundle.manifest.get("strong") or {}).get("fingerprint"))
+        client = None if server is None else Client(server, self.classes, token or read_token(), strong)
+        self._link, self._detector = Link(client, limits or Limits()), detector
+        self._unsettled: deque[Callable[[], None]] = deque()
         self.weak, self.estimator = Weak(self.bundle, self.bundle.threads), Estimator(self.bundle)
         self.weak_classes = self.weak.classes  # what the class ids of your own detector index
         self._cut = self.weak.settings.get("cut") if send_tensors else None
@@ -100,6 +106,7 @@ class Device:
         that would be sent.
         """
         ms: dict[str, float] = {}
+        self._settle()
         if boxes is None and self._detector is None:
             self.require_detector()
             with _timed(ms, "weak"):
@@ -138,13 +145,18 @@ class Device:
     ) -> FrameResult:
         """One BGR image, waiting for the server up to the deadline. `run` does not wait between frames."""
         job = self._job(Frame("0", _checked_image(image)), partial(self.decide, image, boxes, maps))
-        (result,) = stream([job], self._client if job.offload else None, self._limits)
-        return self._finish(result)
+        if job.offload and not self._link.checked:
+            with _timed(job.note.ms, "waiting"):
+                self._link.check()
+        return self._finish(one_result(job, self._link))
 
     def run(
-        self, source: str | int | Path | Source | Iterable[np.ndarray | Frame]
+        self, source: str | int | Path | Source | Iterable[np.ndarray | Frame], live: bool = False
     ) -> Generator[FrameResult, None, None]:
-        """One result for each frame, in order: of a folder, a video, a camera, or any BGR images."""
+        """One result for each frame, in order: of a folder, a video, a camera, or any BGR images.
+
+        A camera is live, and so is an iterable with `live`: only its newest frame is taken.
+        """
         if isinstance(source, (str, int, Path)):
             source = open_source(source)
         if not isinstance(source, Source):
@@ -152,8 +164,14 @@ class Device:
                 item if isinstance(item, Frame) else Frame(str(number), _checked_image(item))
                 for number, item in enumerate(source)
             )
-        with closing(stream(self._jobs(source), self._client, self._limits, source.live)) as results:
+        if (live or source.live) and source.stop is None:
+            source = newest(source.frames, source.fps)
+        with closing(Stream(self._link, source.live, source.stop).results(self._jobs(source))) as results:
             yield from map(self._finish, results)
+
+    def close(self) -> None:
+        """Drop the connection that `detect` keeps. The device can still be used."""
+        self._link.close()
 
     def require_detector(self) -> None:
         if not (self.weak.stages or self._detector):
@@ -170,6 +188,7 @@ class Device:
 
     def _choose(self, scored: Decision, size: int | None) -> Decision:
         with _timed(scored.ms, "decision"):
+            self._settle()
             scored.offload = bool(self.policy.decide(scored.score, size))
         return scored
 
@@ -199,15 +218,30 @@ class Device:
     def _job(self, frame: Frame, decide: Callable[[int | None], Decision]) -> Job:
         if frame.error is not None:
             return Job(frame)
-        size, payload = None, None
+        size, payload, started = None, None, time.perf_counter()
         if isinstance(self.policy, ByteBucket):
             size = payload_size(self._cut["shapes"]) if self._cut else len(frame.payload().data)
+        sizing_ms = 1e3 * (time.perf_counter() - started)
         decision = decide(size)
+        if size:
+            decision.ms["decision"] = decision.ms.get("decision", 0.0) + sizing_ms
         if self._cut and decision.offload and decision.tensors and frame.image is not None:
             with _timed(decision.ms, "decision"):
                 payload = encode_tensors(decision.tensors, self._cut["key"], frame.image.shape)
         decision.tensors = None
-        return Job(frame, partial(self.local, decision), decision.offload, payload, decision)
+        settle = self._receipt() if decision.offload else None
+        return Job(frame, partial(self.local, decision), decision.offload, payload, decision, settle)
+
+    def _receipt(self) -> Settle | None:
+        """The link tells from its own threads what was sent. The policy hears it before its next decision."""
+        if not hasattr(self.policy, "receipt"):
+            return None
+        settle = self.policy.receipt()
+        return lambda sent: self._unsettled.append(partial(settle, sent))
+
+    def _settle(self) -> None:
+        while self._unsettled:
+            self._unsettled.popleft()()
 
     def _finish(self, result: Result) -> FrameResult:
         decision, found = result.job.note, result.detections
@@ -216,6 +250,8 @@ class Device:
                 transmission=result.transmission_ms, queue=result.queue_ms, strong=result.strong_ms
             )
             found = self.offloaded(decision, found)
+        elif result.waiting_ms:
+            decision.ms["waiting"] = decision.ms.get("waiting", 0.0) + result.waiting_ms
         return FrameResult(result.job.frame, result.status, found, decision, result.sent_bytes, result.detail)
 
 

@@ -17,9 +17,11 @@ from .errors import InputError
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo; 750 MB once decoded
 JPEG_QUALITY = 90
 
-# Every build of OpenCV decodes the common types. The others are images too: one that it lacks is named.
-COMMON_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp")
-IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm")
+# A type that this OpenCV lacks is an image too, and is named when it cannot be read.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"),
+    *(".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm"),
+)
 
 _Bytes = Union[bytes, mmap.mmap]
 _UNDECODED = re.compile(r"[\ud800-\udfff]")
@@ -91,10 +93,20 @@ def header_size(data: _Bytes) -> tuple[int, int] | None:
         width, height, exif = _header(data)
     except (struct.error, LookupError, ValueError, OverflowError):
         return None
-    with suppress(struct.error, LookupError, OverflowError):  # the decoder passes over damaged EXIF too
-        if _tiff_tags(exif)[_ORIENTATION_TAG] in (5, 6, 7, 8):
-            width, height = height, width
+    if _orientation(exif) in (5, 6, 7, 8):
+        width, height = height, width
     return (width, height) if width > 0 and height > 0 else None
+
+
+def is_turned(data: bytes) -> bool:
+    """Whether the EXIF of a file that has a `header_size` turns or mirrors its pixels."""
+    return 2 <= _orientation(_header(data)[2]) <= 8
+
+
+def _orientation(exif: _Bytes) -> int:
+    with suppress(struct.error, LookupError, OverflowError):  # the decoder passes over damaged EXIF too
+        return _tiff_tags(exif)[_ORIENTATION_TAG]
+    return 1
 
 
 def _check_size(name: str, width: int, height: int) -> None:
@@ -146,16 +158,19 @@ def _jpeg_segments(data: _Bytes) -> Iterator[tuple[int, bytes]]:
         found = _JPEG_MARKER.search(data, end)
 
 
-def _exif_chunk(data: _Bytes, png: bool) -> bytes:
+def chunks(data: _Bytes, png: bool) -> Iterator[tuple[bytes, int, int]]:
+    """The name of each chunk of a PNG or WebP file, and where its body starts and ends."""
     at = 8 if png else 12
     while at + 8 <= len(data):
         length, name = (
             struct.unpack_from(">I4s", data, at) if png else struct.unpack_from("<4sI", data, at)[::-1]
         )
-        if name.upper() == b"EXIF":
-            return data[at + 8 : at + 8 + length]
+        yield name, at + 8, at + 8 + length
         at += 8 + length + (4 if png else length % 2)
-    return b""
+
+
+def _exif_chunk(data: _Bytes, png: bool) -> bytes:
+    return next((data[start:end] for name, start, end in chunks(data, png) if name.upper() == b"EXIF"), b"")
 
 
 def _tiff_tags(data: _Bytes) -> dict[int, int]:

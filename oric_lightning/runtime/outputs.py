@@ -1,21 +1,28 @@
-"""What a run writes: JSON lines, annotated frames, and the time breakdown."""
+"""What a run writes: JSON lines and annotated frames. An earlier run's are kept beside them."""
 
 from __future__ import annotations
 
+import itertools
 import json
+import logging
+import os
+import shutil
 import time
-from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import Sequence
+from typing import BinaryIO, Sequence
 
 import cv2
+import numpy as np
 
+from .cameras import open_capture
 from .device import FrameResult
 from .drawing import draw_boxes
 from .errors import InputError
 from .images import encode_jpeg
 
-STEPS = ("weak", "decision", "rescore", "transmission", "queue", "strong", "merge")
+log = logging.getLogger(__name__)
+
 VIDEO_CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
 
 
@@ -25,6 +32,7 @@ def json_line(result: FrameResult, classes: Sequence[str], conf: float = 0.0) ->
         found.xyxy.astype(float).round(5).tolist(),
         found.score.astype(float).round(6).tolist(),
     )
+    arrived = result.frame.arrived
     line = {
         "image": result.frame.name,
         "status": result.status,
@@ -33,6 +41,8 @@ def json_line(result: FrameResult, classes: Sequence[str], conf: float = 0.0) ->
         "score": decision and decision.score,
         "exit": decision and decision.exit,
         "sent_bytes": result.sent_bytes,
+        "dropped": result.frame.dropped,
+        "age_ms": arrived and round(1e3 * (time.monotonic() - arrived), 1),
         "ms": {step: round(ms, 3) for step, ms in decision.ms.items()} if decision else {},
         "boxes": [
             {"class": classes[class_id], "class_id": class_id, "confidence": score, "xyxy": xyxy}
@@ -42,14 +52,60 @@ def json_line(result: FrameResult, classes: Sequence[str], conf: float = 0.0) ->
     return json.dumps(line, separators=(",", ":"))
 
 
+def set_aside(file: Path) -> None:
+    """Rename what is in `file`, if anything, so that it can be written afresh."""
+    # /dev/stdout may lead to a file, but that is the shell's to manage.
+    if file.is_file() and file.stat().st_size and file.absolute().parts[1] not in ("dev", "proc"):
+        earlier = _earlier_name(file.resolve())
+        file.resolve().rename(earlier)
+        log.info("The earlier %s is now %s.", file.name, earlier)
+
+
+def _earlier_name(path: Path) -> Path:
+    """A free name beside `path`, with the time of its last change: frames.2027-01-31_09-30-00.jsonl."""
+    changed = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(path.stat().st_mtime))
+    marks = itertools.chain([changed], (f"{changed}_{number}" for number in itertools.count(2)))
+    names = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+    return next(name for name in names if not os.path.lexists(name))
+
+
+class LinesFile:
+    """Whole lines, each written at once. The file is not touched before the first."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._length = path, 0
+        self._file: BinaryIO | None = None
+
+    def add(self, line: str) -> None:
+        if self._file is None:
+            set_aside(self._path)
+            self._file = self._path.open("ab", buffering=0)
+            self._length = self._file.tell() if self._file.seekable() else 0
+        data, written = f"{line}\n".encode(), 0
+        try:
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(self._length)
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        self._length += len(data)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
 class Annotations:
     """Each frame with its boxes and its status: as JPEGs in a folder, or as an .mp4 or .avi."""
 
     def __init__(self, path: Path, classes: Sequence[str], conf: float, fps: float | None) -> None:
         self._path, self._classes, self._conf, self._fps = path, classes, conf, fps or 10.0
-        self._codec = VIDEO_CODECS.get(path.suffix.lower())
+        as_video = path.suffix.lower() in VIDEO_CODECS
         self._video: cv2.VideoWriter | None = None
-        (path.parent if self._codec else path).mkdir(parents=True, exist_ok=True)
+        self._written = 0
+        (path.parent if as_video else path).mkdir(parents=True, exist_ok=True)
+        self._earlier = None if as_video else _earlier_name(path.resolve())
 
     def add(self, result: FrameResult) -> None:
         if result.frame.image is None:
@@ -60,60 +116,51 @@ class Annotations:
             cv2.putText(
                 canvas, result.status, (4, len(canvas) - 6), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, stroke
             )
-        if self._codec is None:
-            file = self._path / f"{result.frame.name}.jpg"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(encode_jpeg(canvas))
-            return
+        if self._earlier is not None:
+            self._add_file(f"{result.frame.name}.jpg", encode_jpeg(canvas), self._earlier)
+        else:
+            self._add_frame(canvas)
+
+    def _add_file(self, name: str, content: bytes, earlier: Path) -> None:
+        file = self._path / name
+        if file.exists():
+            (earlier / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(str(file), earlier / name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+
+    def _add_frame(self, canvas: np.ndarray) -> None:
         if self._video is None:
+            set_aside(self._path)
             self._size = (canvas.shape[1], canvas.shape[0])
-            self._video = cv2.VideoWriter(
-                str(self._path), cv2.VideoWriter.fourcc(*self._codec), self._fps, self._size
-            )
+            codec = cv2.VideoWriter.fourcc(*VIDEO_CODECS[self._path.suffix.lower()])
+            self._video = cv2.VideoWriter(str(self._path), codec, self._fps, self._size)
             if not self._video.isOpened():
-                raise InputError(f"{self._path}: OpenCV cannot write this video. Give a folder in its place.")
-        self._video.write(cv2.resize(canvas, self._size))  # the writer drops a frame of any other size
+                raise InputError(
+                    f"{self._path}: OpenCV cannot write this video. Check the disk, or give a folder."
+                )
+        self._written += 1
+        # The writer drops a frame of any other size. Only a recent one tells of a failure.
+        if self._video.write(cv2.resize(canvas, self._size)) is False:
+            raise self._cut_short()
 
     def close(self) -> None:
-        if self._video is not None:
-            self._video.release()
-
-
-class Breakdown:
-    """The paper's Table III: each step's time, and its share of a kept and of an offloaded frame's."""
-
-    def __init__(self) -> None:
-        self._started = time.perf_counter()
-        self._statuses: Counter[str] = Counter()
-        self._moments = {step: [0.0, 0.0, 0.0] for step in STEPS}  # count, sum, sum of squares
-        self._sums = {status: dict.fromkeys(STEPS, 0.0) for status in ("local", "offloaded")}
-        self._chosen = self._sent_bytes = 0
-
-    def add(self, result: FrameResult) -> None:
-        self._statuses[result.status] += 1
-        self._sent_bytes += result.sent_bytes
-        if result.decision is None:
+        if self._video is None:
             return
-        self._chosen += result.decision.offload
-        sums = self._sums["offloaded" if result.status == "offloaded" else "local"]
-        for step, ms in result.decision.ms.items():
-            sums[step] += ms
-            self._moments[step] = [total + ms**power for power, total in enumerate(self._moments[step])]
+        self._video.release()
+        if self._written and not (self._path.is_file() and _plays_to_the_end(self._path, self._written)):
+            raise self._cut_short()
 
-    def __str__(self) -> str:
-        frames, seconds = sum(self._statuses.values()), time.perf_counter() - self._started
-        lines = [
-            f"{frames} frames in {seconds:.2f} s ({frames / seconds:.1f} a second); "
-            f"{self._chosen / max(frames, 1):.1%} chosen, {self._sent_bytes:,} bytes sent",
-            ", ".join(f"{count} {status}" for status, count in self._statuses.most_common()),
-            f"{'step':14}{'mean ms':>9}{'std':>8}{'kept':>9}{'offloaded':>11}",
-        ]
-        for step, (count, total, squares) in self._moments.items():
-            if count:
-                spread = max(squares / count - (total / count) ** 2, 0) ** 0.5
-                kept, sent = (
-                    f"{sums[step] / sum(sums.values()):.1%}" if sums[step] else "-"
-                    for sums in self._sums.values()
-                )
-                lines.append(f"{step:14}{total / count:9.2f}{spread:8.2f}{kept:>9}{sent:>11}")
-        return "\n".join(lines)
+    def _cut_short(self) -> InputError:
+        return InputError(f"{self._path} could not be written whole, and may not play. Is the disk full?")
+
+
+def _plays_to_the_end(video: Path, frames: int) -> bool:
+    capture = open_capture(str(video.resolve()))
+    try:
+        if capture.get(cv2.CAP_PROP_FRAME_COUNT) < frames:
+            return False
+        capture.set(cv2.CAP_PROP_POS_FRAMES, frames - 1)
+        return bool(capture.grab())
+    finally:
+        capture.release()

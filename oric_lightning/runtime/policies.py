@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
-from typing import Protocol, Sequence, Union
+from functools import partial
+from typing import Callable, Protocol, Sequence, Union
 
 import numpy as np
 
@@ -106,6 +107,7 @@ class TrackingRatio(FixedRatio):
             )
         self._window, self._slack = window, slack
         self._budget = self._overspent = 0.0
+        self._unsent = 0
         # A few quantiles of the calibration start the window, so that a new scene soon outweighs them.
         # They leave it evenly, not lowest first.
         count, ordered = min(window, _CALIBRATION_FRAMES), self._rank.ordered
@@ -124,6 +126,16 @@ class TrackingRatio(FixedRatio):
         self._recent.append(score)
         insort(self._sorted, score)
         return offload
+
+    def receipt(self) -> Callable[[bool], None]:
+        """For the frame just chosen: call it with whether the frame was really sent."""
+        return self._settle
+
+    def _settle(self, sent: bool) -> None:
+        # Refunds wait for a frame that gets through, or every frame of an outage would be chosen.
+        if sent:
+            self._overspent = max(self._overspent - self._unsent, -self._margins()[1])
+        self._unsent = 0 if sent else self._unsent + 1
 
     def _margins(self) -> tuple[float, float]:
         """How many frames it may run ahead of the budget, and behind."""
@@ -147,7 +159,7 @@ class TrackingRatio(FixedRatio):
 
 
 class Bucket:
-    """Holds up to `depth` tokens, starts full, and gains `rate` after each frame.
+    """Holds up to `depth` tokens, and gains `rate` after each frame.
 
     So any n frames in a row spend at most depth + rate x (n - 1).
     """
@@ -156,12 +168,24 @@ class Bucket:
         if not (0 <= rate < math.inf and 0 < depth < math.inf):
             raise InputError(f"Expected a rate of at least 0 and a depth above 0, got {rate} and {depth}.")
         self.rate, self.depth, self.tokens = rate, depth, depth
+        self._last_cost = self._paid = 0.0
 
     def step(self, cost: float, wanted: bool) -> bool:
         """Move on by one frame. True if it was wanted and has been paid for."""
         paid = wanted and cost <= self.tokens + _ROUNDING
         self.tokens = min(self.tokens - cost * paid + self.rate, self.depth)
+        self._last_cost = cost * paid
+        self._paid += self._last_cost
         return paid
+
+    def receipt(self) -> Callable[[bool], None]:
+        """As `TrackingRatio.receipt`."""
+        return partial(self._settle, self._last_cost, self._paid)
+
+    def _settle(self, cost: float, paid_then: float, sent: bool) -> None:
+        if not sent:
+            # Had the frame not been charged, the bucket may have overflowed before what was paid since.
+            self.tokens = max(self.tokens, min(self.tokens + cost, self.depth - (self._paid - paid_then)))
 
 
 class TokenBucket:
@@ -201,6 +225,9 @@ class TokenBucket:
         """As `FixedRatio.leave`."""
         cost, wanted = self._bid(score, size, early=True)
         return wanted and cost <= self.bucket.tokens and self.bucket.step(cost, True)
+
+    def receipt(self) -> Callable[[bool], None]:
+        return self.bucket.receipt()
 
     def _bid(self, score: float, size: float | None, early: bool) -> tuple[float, bool]:
         cost = size if self._in_bytes else 1.0

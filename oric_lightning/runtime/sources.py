@@ -4,51 +4,20 @@ from __future__ import annotations
 
 import itertools
 import logging
-import re
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
 import cv2
-import numpy as np
 
+from .cameras import Camera, newest, open_capture
 from .errors import InputError
-from .images import COMMON_SUFFIXES, IMAGE_SUFFIXES, decode_image, encode_jpeg, frame_order, writable
-from .wire import Payload
+from .frames import Frame, Source
+from .images import IMAGE_SUFFIXES, decode_image, frame_order, header_size, writable
 
 log = logging.getLogger(__name__)
 
 _MAX_DAMAGED_RUN = 1000  # frames
-
-
-@dataclass(eq=False)
-class Frame:
-    """One picture. An unreadable one has an `error` and no `image`."""
-
-    name: str  # an image's file stem, or a video frame's number
-    image: np.ndarray | None  # BGR uint8
-    encoded: bytes | None = None  # the file that it came from
-    error: str | None = None
-
-    def payload(self) -> Payload:
-        """The frame's own file, or a JPEG that is made once."""
-        if self.encoded is None:
-            if self.image is None:
-                raise InputError(f"Frame {self.name} has no pixels to send.")
-            self.encoded = encode_jpeg(self.image)
-        return Payload(self.encoded)
-
-    @property
-    def nbytes(self) -> int:
-        return (0 if self.image is None else self.image.nbytes) + len(self.encoded or b"")
-
-
-class Source(NamedTuple):
-    frames: Iterator[Frame]
-    live: bool = False  # frames arrive whether or not we are ready
-    total: int | None = None  # the number of frames, if known; a video's is its header's estimate
-    fps: float | None = None
 
 
 def open_source(source: str | int | Path) -> Source:
@@ -68,11 +37,10 @@ def open_source(source: str | int | Path) -> Source:
         return Source((_read(file, name) for file, name in files.items()), total=len(files))
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return Source(iter([_read(path, path.stem)]), total=1)
-    capture = cv2.VideoCapture(str(path.resolve()))
+    capture = open_capture(str(path.resolve()))
     if not capture.isOpened():
         raise InputError(f"{path}: expected a video, but it is corrupt or in a format that OpenCV lacks.")
-    total = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-    return Source(_video_frames(capture, path, total), False, total or None, _fps(capture))
+    return _video(capture, str(path))
 
 
 def _image_files(folder: Path) -> dict[Path, str]:
@@ -96,10 +64,15 @@ def _read(file: Path, name: str) -> Frame:
         return Frame(name, None, error=f"{file}: cannot read the image ({error.strerror}).")
     except InputError as error:
         return Frame(name, None, error=str(error))
-    return Frame(name, image, data if file.suffix.lower() in COMMON_SUFFIXES else None)
+    return Frame(name, image, data if header_size(data) else None)
 
 
-def _video_frames(capture: cv2.VideoCapture, path: Path, total: int) -> Iterator[Frame]:
+def _video(capture: cv2.VideoCapture, path: str) -> Source:
+    total = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+    return Source(_video_frames(capture, path, total), False, total or None, _fps(capture))
+
+
+def _video_frames(capture: cv2.VideoCapture, path: str, total: int) -> Iterator[Frame]:
     """OpenCV reports a damaged frame as it does the end, so only a later good frame tells them apart."""
     count = 0
     try:
@@ -121,23 +94,14 @@ def _video_frames(capture: cv2.VideoCapture, path: Path, total: int) -> Iterator
 
 
 def _camera(address: str | int) -> Source:
-    label = re.sub(r"(?<=://)\S*@|\?\S*", "", str(address))  # a camera's URL often holds its password
-    capture = cv2.VideoCapture(address)
-    if not capture.isOpened():
-        raise InputError(f"Cannot open camera {label}. Check that it is connected and not in use.")
-    capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)  # a device slower than its camera should see fresh frames
-    return Source(_camera_frames(capture, label), live=True, fps=_fps(capture))
-
-
-def _camera_frames(capture: cv2.VideoCapture, label: str) -> Iterator[Frame]:
-    try:
-        for number in itertools.count():
-            readable, image = capture.read()
-            if not readable:
-                raise InputError(f"Camera {label} stopped after {number} frames. Check its connection.")
-            yield Frame(str(number), image)
-    finally:
-        capture.release()
+    camera = Camera(address)
+    if not camera.capture.isOpened():
+        raise InputError(f"Cannot open camera {camera.label}. Check that it is connected and not in use.")
+    may_be_a_file = str(address).lower().startswith(("http:", "https:", "file:", "filesrc"))
+    if may_be_a_file and camera.capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0:
+        return _video(camera.capture, camera.label)
+    fps = _fps(camera.capture)
+    return newest(camera.frames(), fps)
 
 
 def _fps(capture: cv2.VideoCapture) -> float | None:

@@ -6,23 +6,18 @@ caller's thread hands out results. So neither a slow camera nor a slow server ho
 
 from __future__ import annotations
 
-import logging
 import math
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import Any, Callable, Generator, Iterable, NamedTuple
 
 from .client import Client, Reply, ServerError
 from .detections import Detections
 from .errors import InputError
-from .sources import Frame
+from .frames import Frame
+from .link import Attempt, Limits, Link, Settle
 from .wire import Payload
-
-log = logging.getLogger(__name__)
-
-_SLOW_FAILURE_SECONDS = 0.25
 
 
 class Job(NamedTuple):
@@ -33,6 +28,7 @@ class Job(NamedTuple):
     offload: bool = False
     payload: Payload | None = None  # sent in place of the frame
     note: Any = None  # the caller's own, such as the score and the local timings
+    settle: Settle | None = None
 
 
 class Result(NamedTuple):
@@ -44,18 +40,7 @@ class Result(NamedTuple):
     transmission_ms: float | None = None  # with the time to make a JPEG, if the stream had to
     queue_ms: float | None = None
     strong_ms: float | None = None
-
-
-@dataclass(frozen=True)
-class Limits:
-    deadline: float = 2.0  # seconds from sending a frame to giving up on it
-    connections: int = 4  # frames at the server at once
-    frames: int = 64  # frames waiting to be handed out
-    nbytes: int = 256_000_000  # their pixels and payloads
-
-    def __post_init__(self) -> None:
-        if not 0 < self.deadline < math.inf or min(self.connections, self.frames, self.nbytes) < 1:
-            raise InputError(f"Expected a finite deadline above 0 and limits of at least 1, got {self}.")
+    waiting_ms: float | None = None  # for an answer that did not come
 
 
 def stream(
@@ -66,49 +51,56 @@ def stream(
     Files can wait for a server that still meets the deadline; a `live` source never waits for it. An error in
     `jobs`, or a wrong token or class list, is raised once every job already taken has had its result.
     """
-    return _Stream(client, limits or Limits(), live).results(jobs)
+    return Stream(Link(client, limits or Limits()), live).results(jobs)
 
 
-@dataclass(eq=False)
-class _Entry:
+def one_result(job: Job, link: Link) -> Result:
+    """As `stream` gives it, but the link keeps its connections and what it has learned."""
+    attempt = _start(job, link, False, lambda: False)
+    if attempt is not None:
+        link.wait(attempt)
+    link.raise_error()
+    return _result(job, attempt)
+
+
+class _Entry(NamedTuple):
     job: Job
+    attempt: Attempt | None
     nbytes: int
-    encoding_ms: float = 0.0
-    sent_bytes: int = 0
-    deadline: float | None = None  # None: never wait for it
-    outcome: Reply | ServerError | None = None
+    added: float
 
 
-class _Stream:
-    def __init__(self, client: Client | None, limits: Limits, live: bool) -> None:
-        self._client, self._limits, self._live = client, limits, live
-        self._changed = threading.Condition()  # guards all that follows
+class Stream:
+    """`interrupt` is called at the end, to wake a reader that waits for its next job."""
+
+    def __init__(self, link: Link, live: bool, interrupt: Callable[[], None] | None = None) -> None:
+        self._link, self._live, self._interrupt = link, live, interrupt
+        self._changed = link.changed  # guards all that follows
         self._window: deque[_Entry] = deque()
         self._held_bytes = 0
-        self._sending = 0
-        self._allowed = limits.connections if live else 1
-        self._seconds_each = 1e-6
-        self._stalled = False  # while it is, nothing waits for the server
-        self._reported: str | None = None
+        self._caller_seconds = 0.0  # what the caller takes over a result
         self._stopping = self._finished = False
         self._error: BaseException | None = None
 
     def results(self, jobs: Iterable[Job]) -> Generator[Result, None, None]:
-        if self._client is not None:
-            try:
-                self._client.check(self._limits.deadline)
-            except ServerError as error:
-                self._learn(error)
         reader = threading.Thread(target=self._read, args=(jobs,), name="jobs", daemon=True)
-        reader.start()
         try:
+            self._link.check()
+            reader.start()
             while (entry := self._next()) is not None:
-                yield _result(entry)
+                started = time.monotonic()
+                yield _result(entry.job, entry.attempt)
+                self._caller_seconds = time.monotonic() - started
         finally:
-            self._stop(None)
-            reader.join(5)  # bounded, because a camera's read can hang
-            if self._client is not None:
-                self._client.close()
+            with self._changed:
+                self._stopping = True
+                self._changed.notify_all()
+            if self._interrupt is not None:
+                self._interrupt()
+            if reader.is_alive():
+                reader.join(5)  # bounded, because a source's read can hang
+            self._link.close()
+        self._link.raise_error()
         if self._error is not None:
             raise self._error
 
@@ -118,126 +110,87 @@ class _Stream:
             self._changed.wait_for(lambda: self._window or self._finished)
             if not self._window:
                 return None
+            while len(self._window) > 1 and self._is_stale(self._window[0]):
+                dropped = self._take_oldest().job.frame.dropped + 1
+                self._window[0].job.frame.dropped += dropped
             entry = self._window[0]
-            if entry.deadline is not None:
-                in_time = self._changed.wait_for(
-                    lambda: entry.outcome is not None or (self._live and self._is_full()),
-                    entry.deadline - time.monotonic(),
-                )
-                if not in_time:
-                    entry.outcome = ServerError("timeout", f"No answer within {self._limits.deadline:g} s.")
-                    self._learn(entry.outcome)
-            if entry.sent_bytes and entry.outcome is None:
-                entry.outcome = ServerError("skipped", "Sent, but the stream could not wait for the answer.")
-            self._window.popleft()
-            self._held_bytes -= entry.nbytes
-            self._changed.notify_all()
-            return entry
+            if entry.attempt is not None:
+                self._link.wait(entry.attempt, lambda: self._live and self._is_full())
+            return self._take_oldest()
+
+    def _take_oldest(self) -> _Entry:
+        entry = self._window.popleft()
+        self._held_bytes -= entry.nbytes
+        self._changed.notify_all()
+        return entry
+
+    def _is_stale(self, entry: _Entry) -> bool:
+        """A camera's frame that was not sent, and that a slow caller has left waiting past the deadline."""
+        droppable = entry.job.frame.arrived is not None and not (entry.attempt and entry.attempt.sent_bytes)
+        return droppable and time.monotonic() > entry.added + self._link.limits.deadline
 
     def _is_full(self) -> bool:
-        return len(self._window) >= self._limits.frames or self._held_bytes >= self._limits.nbytes
-
-    def _stop(self, error: BaseException | None) -> None:
-        with self._changed:
-            self._stopping, self._error = True, self._error or error
-            self._changed.notify_all()
+        limits = self._link.limits
+        return len(self._window) >= limits.frames or self._held_bytes >= limits.nbytes
 
     def _read(self, jobs: Iterable[Job]) -> None:
         try:
+            asked = time.monotonic()
             for job in jobs:
-                entry = _Entry(job, job.frame.nbytes + (len(job.payload.data) if job.payload else 0))
-                if job.offload and job.frame.error is None:
-                    self._offload(entry)
+                nbytes = job.frame.nbytes + (len(job.payload.data) if job.payload else 0)
+                if self._stopping:
+                    break
+                entry = _Entry(
+                    job, _start(job, self._link, self._live, lambda: self._stopping), nbytes, time.monotonic()
+                )
                 with self._changed:
                     self._window.append(entry)
-                    self._held_bytes += entry.nbytes
+                    self._held_bytes += nbytes
                     self._changed.notify_all()
-                    self._changed.wait_for(lambda: self._stopping or not self._is_full())
-                    if self._stopping:
+                    while not (self._stopping or self._link.error) and (pause := self._pause(asked)) > 0:
+                        self._changed.wait(None if pause == math.inf else pause)
+                    if self._stopping or self._link.error:
                         break
+                asked = time.monotonic()
         except BaseException as error:
-            self._stop(error)
+            self._error = error
         finally:
             with self._changed:
                 self._finished = True
                 self._changed.notify_all()
 
-    def _offload(self, entry: _Entry) -> None:
-        if self._client is None or not self._take_connection():
-            reason = "No server was given." if self._client is None else "The server is not keeping up."
-            entry.outcome = ServerError("skipped", reason)
-            return
-        started = time.perf_counter()
-        payload = entry.job.payload or entry.job.frame.payload()
-        entry.encoding_ms, entry.sent_bytes = 1e3 * (time.perf_counter() - started), len(payload.data)
-        # A stalled server is tried with one frame at a time, and that frame does not wait.
-        entry.deadline = None if self._stalled else time.monotonic() + self._limits.deadline
-        arguments = (self._client, entry, payload, self._sending)
-        threading.Thread(target=self._send, args=arguments, name="send", daemon=True).start()
-
-    def _take_connection(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._sending < self._allowed or self._live or self._stalled or self._stopping,
-                self._limits.deadline,
-            )
-            free = self._sending < self._allowed and not self._stopping
-            self._sending += free
-            return free
-
-    def _send(self, client: Client, entry: _Entry, payload: Payload, at_once: int) -> None:
-        started = time.monotonic()
-        outcome: Reply | ServerError
-        try:
-            outcome = client.detect(payload, self._limits.deadline)
-        except ServerError as error:
-            outcome = error
-        except Exception as error:
-            outcome = ServerError("failed", str(error))
-            self._stop(error)
-        seconds = time.monotonic() - started
-        with self._changed:
-            if isinstance(outcome, Reply):
-                self._pace(seconds / at_once)
-            elif not outcome.sent:
-                entry.sent_bytes = 0
-            self._learn(outcome, seconds)
-            entry.outcome = entry.outcome or outcome
-            self._sending -= 1
-            self._changed.notify_all()
-
-    def _pace(self, seconds_each: float) -> None:
-        """Allow as many at once as fit in three quarters of the deadline: more would time each other out."""
-        # Slow to believe good news, since a frame may just have overtaken the others.
-        self._seconds_each = max(seconds_each, 0.9 * self._seconds_each)
-        fitting = int(0.75 * self._limits.deadline / self._seconds_each)
-        self._allowed = min(max(fitting, 1), self._limits.connections)
-
-    def _learn(self, outcome: Reply | ServerError, seconds: float = 0.0) -> None:
-        status = outcome.status if isinstance(outcome, ServerError) else None
-        # A closed port fails at once, but a host that is switched off can take seconds over each attempt.
-        slow = self._stalled or seconds > _SLOW_FAILURE_SECONDS
-        self._stalled = status == "timeout" or (status == "unreachable" and slow)
-        if self._stalled:
-            self._allowed = 1
-        if status != self._reported and not self._stopping:
-            if status is None:
-                log.info("The server answers again.")
-            else:
-                log.warning("Using the local boxes (%s). %s", status, outcome)
-        self._reported = status
+    def _pause(self, asked: float) -> float:
+        """Seconds until the next job is read. A live frame is not taken just to grow old in the window."""
+        if self._is_full():
+            return math.inf
+        if not (self._live and self._window):
+            return 0.0
+        oldest = self._window[0].attempt
+        if oldest is None or oldest.outcome is not None:
+            return math.inf  # the caller is behind
+        # What piles up behind a frame at the server must be handed out as fast as it came.
+        return asked + self._caller_seconds - time.monotonic()
 
 
-def _result(entry: _Entry) -> Result:
-    job, outcome = entry.job, entry.outcome
+def _start(job: Job, link: Link, live: bool, stopping: Callable[[], bool]) -> Attempt | None:
+    if not job.offload or job.frame.error is not None:
+        return None
+    return link.send(lambda: job.payload or job.frame.payload(), job.settle, live, stopping)
+
+
+def _result(job: Job, attempt: Attempt | None) -> Result:
     if job.frame.error is not None:
         return Result(job, "unreadable", Detections.empty(), job.frame.error)
-    if isinstance(outcome, Reply):
-        times = (entry.encoding_ms + outcome.transmission_ms, outcome.queue_ms, outcome.strong_ms)
-        return Result(job, "offloaded", outcome.detections, None, entry.sent_bytes, *times)
+    if attempt and isinstance(reply := attempt.outcome, Reply):
+        times = (1e3 * attempt.seconds - reply.queue_ms - reply.strong_ms, reply.queue_ms, reply.strong_ms)
+        return Result(
+            job, "offloaded", reply.detections, None, attempt.sent_bytes, *(max(t, 0) for t in times)
+        )
     local = job.local() if callable(job.local) else job.local
     if local is None:
         raise InputError(f"Frame {job.frame.name} needs local boxes, or a function that makes them.")
-    if outcome is None:
+    if attempt is None:
         return Result(job, "local", local)
-    return Result(job, outcome.status, local, str(outcome), entry.sent_bytes)
+    failure, waited = attempt.outcome, 1e3 * attempt.seconds or None
+    assert isinstance(failure, ServerError)
+    return Result(job, failure.status, local, str(failure), attempt.sent_bytes, waiting_ms=waited)

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -17,7 +17,17 @@ from .errors import InputError
 PORT = 8470
 TOKEN_VARIABLE = "ORIC_TOKEN"
 CLASSES_HEADER = "Oric-Classes"
+DETECTOR_HEADER = "Oric-Detector"
+DEVICE_HEADER = "Oric-Device"  # a random name, by which the server shares out its queue
+OTHER_DETECTOR_CODE = 417
+OTHER_DETECTOR = (
+    "runs another strong detector than the one that this bundle was trained with. Start it with "
+    "`oric serve bundle=BUNDLE`, or add other_detector=true there if that is meant."
+)
 IMAGE = "application/octet-stream"  # an image file's bytes, whatever its format
+
+# Another library version, or a processor that settles precision=auto otherwise, is the same detector.
+_INCIDENTAL = ("ultralytics", "torchvision", "transformers", "precision")
 
 
 class Payload(NamedTuple):
@@ -29,7 +39,23 @@ class Payload(NamedTuple):
 
 def classes_digest(classes: Sequence[str]) -> str:
     """Goes with every frame, so that a server restarted with another detector is caught."""
-    return hashlib.sha256(json.dumps(list(classes)).encode()).hexdigest()[:16]
+    return _digest(list(classes))
+
+
+def detector_digest(fingerprint: Mapping[str, object] | None) -> str | None:
+    """The same for the same weights and settings. None if nothing is known of them."""
+    return _digest(essence(fingerprint)) if fingerprint else None
+
+
+def essence(fingerprint: object) -> Any:
+    """A detector's fingerprint without what may differ from one machine to the next."""
+    if isinstance(fingerprint, Mapping):
+        return {key: essence(value) for key, value in fingerprint.items() if key not in _INCIDENTAL}
+    return list(map(essence, fingerprint)) if isinstance(fingerprint, (list, tuple)) else fingerprint
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def encode_reply(found: Detections, queue_ms: float, strong_ms: float) -> bytes:

@@ -1,8 +1,11 @@
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -13,7 +16,7 @@ from exports.graphs import trace
 from oric_lightning.detectors.yolo_network import run_layers
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.runtime.budget import Budget
-from oric_lightning.runtime.bundle import Bundle
+from oric_lightning.runtime.bundle import PROVIDERS, Bundle
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.errors import InputError
@@ -132,7 +135,7 @@ def test_files_side_by_side_get_the_results_that_they_get_one_by_one(live):
     assert all(same_boxes(a.detections, b.detections) for a, b in zip(together, alone, strict=True))
 
 
-def test_every_frame_gets_one_result_through_a_stall_a_kill_and_a_restart(saved, server):
+def test_every_frame_is_answered_or_counted_through_a_stall_a_kill_and_a_restart(saved, server):
     device, seen = device_on(saved, server.start().url, 1.0, limits=Limits(deadline=0.5)), []
 
     def frames():
@@ -156,8 +159,61 @@ def test_every_frame_gets_one_result_through_a_stall_a_kill_and_a_restart(saved,
     for result in device.run(Source(frames(), live=True)):
         results.append(result)
         seen.append(result.status)
-    assert [result.frame.name for result in results] == taken
+    names = [int(result.frame.name) for result in results]
+    assert np.diff([-1, *names]).tolist() == [1 + result.frame.dropped for result in results]
+    assert names[-1] == len(taken) - 1
     assert_right_boxes(device, results)
+
+
+def test_detect_keeps_its_connection_and_its_back_off_and_reports_its_time(saved, server, monkeypatch):
+    device, requests = device_on(saved, server.start(delay=0.2).url, 1.0, limits=Limits(deadline=1.5)), []
+    for name in ("connect", "request"):
+        method = getattr(HTTPConnection, name)
+        spy = lambda *a, name=name, method=method, **k: requests.append(name) or method(*a, **k)  # noqa: E731
+        monkeypatch.setattr(HTTPConnection, name, spy)
+
+    def detect():
+        started, result = time.perf_counter(), device.detect(picture(7))
+        return result.status, 1e3 * (time.perf_counter() - started), sum(result.decision.ms.values())
+
+    calls = [detect() for _ in range(3)]
+    assert requests == ["connect"] + ["request"] * 4
+    server.process.send_signal(signal.SIGSTOP)
+    calls += [detect() for _ in range(10)]
+    statuses, real, reported = zip(*calls, strict=True)
+    assert statuses == ("offloaded",) * 3 + ("timeout",) + ("skipped",) * 9
+    assert sum(real[4:]) < 1500 and 0.8 * sum(real[:4]) < sum(reported[:4]) <= sum(real[:4])
+    server.process.send_signal(signal.SIGCONT)
+    assert any(time.sleep(0.1) or detect()[0] == "offloaded" for _ in range(200))
+    device.close()
+
+
+def test_frames_that_never_left_cost_no_budget(saved, server):
+    device = device_on(saved, server.url, 0.2, limits=Limits(deadline=30))
+    away = [device.detect(picture(n)) for n in range(40)]
+    assert {result.status for result in away} == {"local", "unreachable"}
+    server.start()
+    back = [result.status for result in device.run(map(picture, range(40, 100)))]
+    assert 0.2 * 60 + 4 < back.count("offloaded") <= 0.2 * 100 + 4
+
+
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt", "auto"])
+def test_a_provider_that_does_not_load_is_refused_or_passed_over(
+    live, monkeypatch, provider, tmp_path, capsys
+):
+    def session(content, options, providers, real=onnxruntime.InferenceSession):
+        print("*** EP Error ***" * (len(providers) > 1), end="")
+        return real(content, options, providers=providers[-1:])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(PROVIDERS.values()))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    bundle = Bundle(shutil.copytree(live.bundle, tmp_path / "bundle"), provider=provider)
+    if provider == "auto":
+        assert Device(bundle).bundle.provider == "cpu"
+    else:
+        with pytest.raises(InputError, match=f"provider {provider} is installed but did not load"):
+            Device(bundle)
+    assert not capsys.readouterr().out
 
 
 def test_eight_devices_share_a_server_that_also_gets_corrupt_and_oversized_images(saved, server):

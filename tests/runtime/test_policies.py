@@ -121,6 +121,55 @@ def test_no_run_of_frames_exceeds_the_bucket(seed):
     assert spent.sum() > 0.6 * rate * 1500
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_late_refunds_never_let_a_burst_past_the_bucket(seed):
+    rng, bucket, pending, spent = np.random.default_rng(seed), Bucket(0.5, 4), [], np.zeros(2000)
+    for at in range(len(spent)):
+        if bucket.step(1, rng.random() < (0.1, 1)[at // 15 % 2]):
+            spent[at] = rng.random() < 0.5
+            pending.append((at + rng.integers(25), bucket.receipt(), spent[at]))
+        for due, settle, sent in pending:
+            if due == at:
+                settle(sent)
+    excess = np.append(0, np.cumsum(spent - 0.5))
+    assert (excess[1:] - np.minimum.accumulate(excess[:-1])).max() <= 4 - 0.5
+
+
+@pytest.mark.parametrize("budget", [Budget(ratio=0.1), Budget("bucket", 0.1, 5), Budget("bytes", 0, 500, 10)])
+def test_only_what_is_sent_is_spent(budget):
+    rng, policy, sent = np.random.default_rng(0), budget.build(*sample(300, 0)), []
+    for score in sample(3000, 1)[0]:
+        chosen = policy.decide(score, 100)
+        sent.append(chosen and rng.random() < 0.5)
+        if chosen:
+            policy.receipt()(sent[-1])
+    assert 250 < sum(sent) <= 320 and (
+        budget.depth or (np.cumsum(sent) <= 0.11 * np.arange(1, 3001) + 2).all()
+    )
+
+
+def test_an_outage_neither_chooses_every_frame_nor_saves_up_a_flood():
+    policy, chosen = Budget(ratio=0.1).build(*sample(300, 0)), []
+    for at, score in enumerate(sample(4000, 1)[0]):
+        chosen.append(policy.decide(score))
+        if chosen[-1]:
+            policy.receipt()(at >= 3000)
+    assert within_slack(chosen[:3000], 0.1) and 105 < sum(chosen[3000:]) <= 140
+
+
+@pytest.mark.parametrize("budget", [Budget("bucket", 0.1, 50), Budget("bytes", 0, 5000, 10)])
+def test_restarts_earn_no_budget(budget):
+    sent = [decisions(budget.build(*sample(300, 0)), np.full(30, 9), np.full(30, 100)) for _ in range(10)]
+    assert 0 < np.sum(sent) <= 0.1 * 300
+
+
+def test_frames_that_never_fit_the_depth_are_named(caplog):
+    policy = Budget("bytes", rate=10, depth=5).build(*sample(300, 0))
+    with pytest.raises(InputError, match="None of the first 8 frames fits"):
+        decisions(policy, np.ones(8), np.full(8, 5000))
+    assert caplog.text.count("5,000 bytes is larger than the depth of 5") == 1
+
+
 def test_ten_refills_of_a_tenth_buy_one_image():
     bucket = Bucket(0.1, 1)
     assert [bucket.step(1, True) for _ in range(1000)] == ([True] + [False] * 9) * 100

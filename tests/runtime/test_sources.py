@@ -1,12 +1,18 @@
+import itertools
+import struct
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import cv2
 import numpy as np
 import pytest
 
+from oric_lightning.runtime import cameras
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import decode_image
-from oric_lightning.runtime.sources import open_source
+from oric_lightning.runtime.sources import Frame, open_source
 
 
 def grey(shade):
@@ -68,15 +74,64 @@ def test_a_damaged_frame_does_not_end_the_video(tmp_path):
     assert frames[9].image.mean() == pytest.approx(180, abs=4)
 
 
-@pytest.mark.parametrize(("address", "opened"), [("0", 0), ("rtsp://me:secret@camera.example/a",) * 2])
-def test_a_camera_is_live_and_says_when_it_stops(address, opened, monkeypatch):
-    capture = mock.Mock(**{"read.side_effect": [(True, grey(1)), (False, None)], "get.return_value": 30})
-    monkeypatch.setattr(cv2, "VideoCapture", {opened: capture}.get)
-    source = open_source(address)
-    assert source.live and next(source.frames).name == "0"
-    with pytest.raises(InputError, match="stopped after 1 frames") as error:
-        next(source.frames)
-    assert "secret" not in str(error.value) and capture.release.called
+def test_a_rotated_video_is_upright_whatever_this_opencv_does_by_default(tmp_path, monkeypatch):
+    path, image = tmp_path / "phone.mp4", grey(0)
+    image[:, :16] = 255
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"mp4v"), 5, (64, 48))
+    writer.write(image)
+    writer.release()
+    data = bytearray(path.read_bytes())
+    at = data.index(b"tkhd") + 44  # the track's matrix, here a quarter turn clockwise
+    data[at : at + 20] = struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0)
+    path.write_bytes(data)
+
+    def as_in_4_11(*arguments, opened=cv2.VideoCapture):
+        capture = opened(*arguments)
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)
+        return capture
+
+    monkeypatch.setattr(cv2, "VideoCapture", as_in_4_11)
+    (frame,) = open_source(path).frames
+    np.testing.assert_allclose(frame.image, np.rot90(image, -1), atol=20)
+
+
+def test_a_video_behind_a_url_is_a_file_and_not_a_camera(tmp_path):
+    write_video(tmp_path / "clip.avi")
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        source = open_source(f"http://127.0.0.1:{server.server_port}/clip.avi")
+        assert not source.live and [frame.name for frame in source.frames] == list("0123456789")
+        with pytest.raises(InputError, match="Cannot open camera") as error:
+            open_source(f"http://me:secret@127.0.0.1:{server.server_port}/gone?key=secret")
+        server.shutdown()
+    assert "secret" not in str(error.value)
+
+
+def test_an_unplugged_camera_is_opened_again(monkeypatch):
+    def capture(*shades):
+        reads = itertools.chain(((True, grey(shade)) for shade in shades), itertools.repeat((False, None)))
+        return mock.Mock(**{"read.side_effect": reads, "get.return_value": 30})
+
+    captures = [capture(1), capture(), capture(2)]
+    monkeypatch.setattr(cv2, "VideoCapture", mock.Mock(side_effect=captures))
+    monkeypatch.setattr(cameras, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(cameras, "_MAX_CATCH_UP_SECONDS", 0)
+    frames = filter(None, cameras.Camera(0).frames())
+    assert [next(frames).image[0, 0, 0] for _ in range(2)] == [1, 2]
+    assert [capture.release.called for capture in captures] == [True, True, False]
+
+
+def test_a_live_sources_error_comes_after_its_last_frame():
+    def failing():
+        yield from (Frame(str(number), grey(number)) for number in range(5))
+        raise OSError("unplugged")
+
+    frames = []
+    with pytest.raises(OSError, match="unplugged"):
+        frames.extend(cameras.newest(failing()).frames)
+    assert frames[-1].name == "4" and sum(1 + frame.dropped for frame in frames) == 5
 
 
 @pytest.mark.parametrize(
