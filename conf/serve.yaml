@@ -5,7 +5,8 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-bundle: null # answer with this bundle's classes, matching the detector's to them by name
+bundle: null # serve this bundle's own strong detector, under its classes
+other_detector: false # true answers devices whose bundle was trained with another strong detector
 host: 127.0.0.1 # any address but loopback needs a token
 port: 8470 # 0 takes a free one
 token_file: null # null reads the token from ORIC_TOKEN
@@ -21,6 +22,6 @@ hydra:
     dir: /
   help:
     template: |
-      Serve the strong detector. Example: oric serve strong=yolo strong.weights=FILE
+      Serve the strong detector. Example: oric serve bundle=BUNDLE
 
       $CONFIG

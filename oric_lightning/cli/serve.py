@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from oric_lightning.boxes.classes import ClassMap
 from oric_lightning.boxes.rows import some
 from oric_lightning.cli.config import build, run_task
 from oric_lightning.detectors.base import Detector
 from oric_lightning.detectors.torch_detector import TorchDetector
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.wire import read_token
+from oric_lightning.runtime.wire import detector_digest, read_token
 from oric_lightning.server.app import create_app
-from oric_lightning.server.backends import Backend, ImageBackend, MappedBackend
+from oric_lightning.server.backends import Backend, ImageBackend
 from oric_lightning.server.hosting import check_bind, serve
+from oric_lightning.server.strong import ServedBundle
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_task(serve_detector, arguments, "serve")
+    keys = [word.partition("=")[0] for word in arguments]
+    changed: list[str] | None = None
+    if "bundle" in keys and not any(key.lstrip("+").partition("@")[0] == "strong" for key in keys):
+        # With no detector chosen, strong.KEY changes the bundle's own, whose keys Hydra does not know.
+        changed = [
+            key.lstrip("+").removeprefix("strong.") for key in keys if key.lstrip("+").startswith("strong.")
+        ]
+        arguments = [f"++{word}" if word.startswith("strong.") else word for word in arguments]
+    run_task(partial(_serve, changed), arguments, "serve")
 
 
-def serve_detector(config: DictConfig) -> None:
-    detector = build(config.strong)
+def _serve(changed: list[str] | None, config: DictConfig) -> None:
+    bundle = None if config.bundle is None else ServedBundle(Path(str(config.bundle)).expanduser())
+    chosen = changed is None or "role" in changed  # strong.role chooses among the demo's detectors
+    if bundle and bundle.strong.live and not chosen:
+        changes = {key.rpartition(".")[2]: OmegaConf.select(config.strong, key) for key in changed or ()}
+        detector = bundle.own_detector(changes)
+    else:
+        detector = build(config.strong)
     if not isinstance(detector, Detector):
         raise InputError("The server needs a detector that it can run: strong=yolo strong.weights=FILE.")
+    serve_detector(detector, bundle, config)
+
+
+def serve_detector(detector: Detector, bundle: ServedBundle | None, config: DictConfig) -> None:
+    """`config` has the settings of conf/serve.yaml."""
     if config.batch_size is None:
         config.batch_size = _batch_size(detector)
     for name in ("port", "batch_size", "queue_size", "max_bytes", "max_pixels"):
@@ -40,14 +59,14 @@ def serve_detector(config: DictConfig) -> None:
     check_bind(host, token)  # before the weights load
 
     backend: Backend = ImageBackend(detector, config.max_pixels)
-    if config.bundle is not None:
-        wanted = _bundle_classes(Path(str(config.bundle)).expanduser())
-        backend = MappedBackend(backend, *wanted)
+    if bundle is not None:
+        if not config.other_detector:
+            bundle.check(detector)
+        backend = bundle.backend(detector, config.max_pixels)
         if backend.missing:
-            print(
-                f"The strong detector never gives these classes of the bundle: {some(backend.missing, 100)}"
-            )
-    app = create_app(backend, config.batch_size, config.queue_size)
+            print(f"The strong detector never gives these classes of the bundle: {some(backend.missing, 10)}")
+    digest = detector_digest(detector.fingerprint())
+    app = create_app(backend, config.batch_size, config.queue_size, digest, config.other_detector)
     with suppress(KeyboardInterrupt):
         serve(app, host, config.port, token, config.max_bytes)
 
@@ -59,14 +78,3 @@ def _batch_size(detector: Detector) -> int:
 
         return min(torch.get_num_threads(), detector.batch_size)
     return detector.batch_size
-
-
-def _bundle_classes(bundle: Path) -> tuple[list[str], ClassMap | None]:
-    try:
-        manifest = json.loads((bundle / "manifest.json").read_bytes())
-        return manifest["classes"], manifest.get("class_map")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"bundle: expected a folder made by `oric export`, but {bundle / 'manifest.json'} is missing or "
-            "lists no classes."
-        ) from error

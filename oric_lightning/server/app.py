@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from typing import Generic
 
@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from oric_lightning.runtime import wire
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.server.admission import FairQueue, OverloadedError, Uploads
 from oric_lightning.server.backends import Backend, Input, TooLargeError
 from oric_lightning.server.batching import Batcher
 
@@ -21,11 +22,20 @@ STUCK_SECONDS = 60.0
 CLIENT_GONE = 499
 
 
-def create_app(backend: Backend[Input], batch_size: int = 8, queue_size: int = 64) -> FastAPI:
-    """Warms the backend up. At most `queue_size` frames are in the server at once; the rest get 503."""
+def create_app(
+    backend: Backend[Input],
+    batch_size: int = 8,
+    queue_size: int = 64,
+    detector: str | None = None,
+    other_detector: bool = False,
+) -> FastAPI:
+    """Warms the backend up. At most `queue_size` whole frames are in the server at once; the rest get 503.
+
+    A device that expects another digest than `detector` is refused, unless `other_detector` is meant.
+    """
     if min(batch_size, queue_size) < 1:
         raise InputError(f"Expected batch_size and queue_size from 1 up, got {batch_size} and {queue_size}.")
-    service = _Service(backend, batch_size, queue_size)
+    service = _Service(backend, batch_size, queue_size, detector, other_detector)
     app = FastAPI(lifespan=service.lifespan, openapi_url=None)
     app.add_route("/health", service.health)
     app.add_route("/v1/classes", service.classes)
@@ -34,14 +44,21 @@ def create_app(backend: Backend[Input], batch_size: int = 8, queue_size: int = 6
 
 
 class _Service(Generic[Input]):
-    def __init__(self, backend: Backend[Input], batch_size: int, queue_size: int) -> None:
-        self._backend = backend
+    def __init__(
+        self,
+        backend: Backend[Input],
+        batch_size: int,
+        queue_size: int,
+        detector: str | None,
+        other_detector: bool,
+    ) -> None:
+        self._backend, self._detector, self._other_detector = backend, detector, other_detector
         self._batcher = Batcher(backend, batch_size)
         self._batcher.start()
         self._digest = wire.classes_digest(backend.classes)
-        self._queue = asyncio.Semaphore(queue_size)
+        self._uploads = Uploads()
         # Pixels dwarf their files, so only the running batch and the next are decoded.
-        self._decoded = asyncio.Semaphore(2 * batch_size)
+        self._queue = FairQueue(queue_size, 2 * batch_size)
 
     @asynccontextmanager
     async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
@@ -54,28 +71,39 @@ class _Service(Generic[Input]):
         return JSONResponse({"status": "ok"})
 
     async def classes(self, request: Request) -> Response:
-        return JSONResponse({"classes": self._backend.classes})
+        return JSONResponse(
+            {
+                "classes": self._backend.classes,
+                "detector": self._detector,
+                "other_detector": self._other_detector,
+            }
+        )
 
     async def detect(self, request: Request) -> Response:
         if request.headers.get(wire.CLASSES_HEADER, self._digest) != self._digest:
             raise HTTPException(409, "The client's class list differs from the server's.")
-        if self._queue.locked():
-            raise HTTPException(503, "The queue is full.", {"Retry-After": "1"})
-        async with self._queue:
-            try:
-                payload = wire.Payload(await request.body(), request.headers.get("content-type", wire.IMAGE))
-            except ClientDisconnect:
-                return Response(status_code=CLIENT_GONE)
+        expected = request.headers.get(wire.DETECTOR_HEADER)
+        if expected and self._detector not in (None, expected) and not self._other_detector:
+            raise HTTPException(wire.OTHER_DETECTOR_CODE, f"This server {wire.OTHER_DETECTOR}")
+        # Devices behind one proxy share an address.
+        client = request.client and request.client.host, request.headers.get(wire.DEVICE_HEADER)
+        try:
+            body = await self._uploads.read(request.stream())
+            payload = wire.Payload(body, request.headers.get("content-type", wire.IMAGE))
             # A client hangs up at its deadline. Working on for it would make the frames behind it late too.
-            answer = asyncio.ensure_future(self._answer(payload))
+            answer = asyncio.ensure_future(self._answer(payload, client))
             hang_up = asyncio.ensure_future(request.receive())
             await asyncio.wait((answer, hang_up), return_when=asyncio.FIRST_COMPLETED)
             hang_up.cancel()
             return Response(status_code=CLIENT_GONE) if answer.cancel() else answer.result()
+        except ClientDisconnect:
+            return Response(status_code=CLIENT_GONE)
+        except OverloadedError as error:
+            raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
 
-    async def _answer(self, payload: wire.Payload) -> Response:
+    async def _answer(self, payload: wire.Payload, client: Hashable) -> Response:
         arrived = time.perf_counter()
-        async with self._decoded:
+        async with self._queue.turn(client):
             try:
                 decoded, decoding = await asyncio.to_thread(self._decode, payload)
             except InputError as error:

@@ -26,13 +26,19 @@ class _Crossing(NamedTuple):
     image_shape: tuple[int, int]
 
 
+def cut_key(whole: YoloDetector, layer: int) -> str:
+    """It changes with the weights, the size and the layer."""
+    return hashlib.sha256(f"{file_digest(whole.weights_file)} {whole.imgsz} {layer}".encode()).hexdigest()[
+        :16
+    ]
+
+
 def describe_cut(whole: YoloDetector, layer: int) -> dict[str, Any]:
-    """What a device and a server must agree on. The key changes with the weights, the size and the layer."""
+    """What a device and a server must agree on."""
     tensors = sorted(crossing(whole.model, layer, whole.imgsz).items())
-    identity = f"{file_digest(whole.weights_file)} {whole.imgsz} {layer}"
     return {
         "layer": layer,
-        "key": hashlib.sha256(identity.encode()).hexdigest()[:16],
+        "key": cut_key(whole, layer),
         "taps": [str(index) for index, _ in tensors],
         "shapes": [list(tensor.shape[1:]) for _, tensor in tensors],
         "whole": {name: getattr(whole, name) for name in ("imgsz", "conf", "iou", "max_det")},

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from oric_lightning.cli.main import main
+from oric_lightning.runtime.budget import parse_ratio
 from oric_lightning.runtime.device import Device
 from oric_lightning.runtime.images import read_image
 from oric_lightning.runtime.sources import Frame, Source
@@ -31,8 +32,7 @@ def parse(text):
 
 
 def test_export_serve_and_run(live, images, server, capsys):
-    strong = ["strong=yolo", f"strong.weights='{live.weak.weights}'", "strong.imgsz=160"]
-    server.run(["-m", "oric_lightning", "serve", f"port={server.port}", f"bundle='{live.bundle}'", *strong])
+    server.run(["-m", "oric_lightning", "serve", f"port={server.port}", f"bundle='{live.bundle}'"])
     main(["run", str(live.bundle), str(images), "--server", server.url, "--ratio", "1", "--deadline", "30"])
     printed = capsys.readouterr()
     lines = parse(printed.out)
@@ -95,19 +95,26 @@ def test_frames_are_annotated_to_a_video_and_from_one(live, images, tmp_path):
     assert cv2.absdiff(read_image(drawn / "0.jpg"), read_image(images / "a.jpg")).max() > 100
 
 
-def test_the_ratio_follows_its_file(live, images, tmp_path, capsys, monkeypatch):
+def test_the_ratio_follows_its_file(live, images, tmp_path, capsys, monkeypatch, caplog):
     ratio = tmp_path / "ratio"
     ratio.write_text("0\n")
 
     def frames(image):
-        for text in ("1", "", "0"):  # it is empty while it is rewritten
+        # It is empty while it is rewritten.
+        for text in ("1", "", "0,0", " 100 %\r\n", "half", "half", "5", "0"):
             ratio.write_text(text)
             yield Frame(text, image)
 
     source = Source(frames(read_image(images / "a.jpg")))
     monkeypatch.setattr("oric_lightning.runtime.command.open_source", lambda _: source)
     main(["run", str(live.bundle), "0", "--ratio-file", str(ratio)])
-    assert [line["offload"] for line in parse(capsys.readouterr().out)] == [True, True, False]
+    assert [line["offload"] for line in parse(capsys.readouterr().out)] == [1, 1, 0, 1, 1, 1, 1, 0]
+    assert caplog.text.count("got 'half'. The ratio stays 1.") == caplog.text.count("got 5.0.") == 1
+
+
+@pytest.mark.parametrize("text", ["0.05", "0,05", "5%", "5,0 %\n"])
+def test_a_ratio_is_read_as_people_write_it(text):
+    assert parse_ratio(text) == 0.05
 
 
 @pytest.mark.parametrize(
