@@ -22,25 +22,28 @@ from oric_lightning.server.strong import ServedBundle
 
 
 def main(arguments: Sequence[str]) -> None:
-    keys = [word.partition("=")[0] for word in arguments]
-    changed: list[str] | None = None
-    if "bundle" in keys and not any(key.lstrip("+").partition("@")[0] == "strong" for key in keys):
-        # With no detector chosen, strong.KEY changes the bundle's own, whose keys Hydra does not know.
-        changed = [
-            key.lstrip("+").removeprefix("strong.") for key in keys if key.lstrip("+").startswith("strong.")
-        ]
+    keys = [word.partition("=")[0].lstrip("+") for word in arguments]
+    # strong.role chooses between the demo's detectors.
+    chosen = any(key.partition("@")[0] in ("strong", "strong.role") for key in keys)
+    changed = None
+    if "bundle" in keys and not chosen:  # strong.KEY then changes the bundle's own, unknown to Hydra
+        changed = [key for key in keys if key.startswith("strong.")]
         arguments = [f"++{word}" if word.startswith("strong.") else word for word in arguments]
     run_task(partial(_serve, changed), arguments, "serve")
 
 
 def _serve(changed: list[str] | None, config: DictConfig) -> None:
     bundle = None if config.bundle is None else ServedBundle(Path(str(config.bundle)).expanduser())
-    chosen = changed is None or "role" in changed  # strong.role chooses among the demo's detectors
-    if bundle and bundle.strong.live and not chosen:
-        changes = {key.rpartition(".")[2]: OmegaConf.select(config.strong, key) for key in changed or ()}
-        detector = bundle.own_detector(changes)
-    else:
+    if bundle is None or changed is None:
         detector = build(config.strong)
+    elif bundle.strong.live:
+        detector = bundle.own_detector({key.split(".")[-1]: OmegaConf.select(config, key) for key in changed})
+    elif set(changed) <= {"strong.device"}:
+        detector = build(config.strong)
+    else:
+        raise InputError(
+            f"{bundle.folder} knows no strong detector. Name one: strong=yolo strong.weights=FILE."
+        )
     if not isinstance(detector, Detector):
         raise InputError("The server needs a detector that it can run: strong=yolo strong.weights=FILE.")
     serve_detector(detector, bundle, config)

@@ -17,11 +17,9 @@ from .errors import InputError
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo; 750 MB once decoded
 JPEG_QUALITY = 90
 
-# A type that this OpenCV lacks is an image too, and is named when it cannot be read.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"),
-    *(".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm"),
-)
+# Every build of OpenCV decodes the common types. The others are images too: one that it lacks is named.
+COMMON_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp")
+IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".pgm", ".ppm")
 
 _Bytes = Union[bytes, mmap.mmap]
 _UNDECODED = re.compile(r"[\ud800-\udfff]")

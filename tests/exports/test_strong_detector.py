@@ -54,6 +54,11 @@ def test_another_detector_is_refused(live, serve, settings, message):
         serve(f"bundle='{live.bundle}'", *settings)
 
 
+def test_a_bundle_from_saved_outputs_has_no_detector_to_change(saved, serve):
+    with pytest.raises(SystemExit, match="knows no strong detector"):
+        serve(f"bundle='{saved.bundle}'", "strong.weights=yolo.pt")
+
+
 def test_the_same_detector_may_be_named_in_any_way(live, serve, tmp_path):
     moved = f"strong.weights='{shutil.copy(live.weak.weights, tmp_path / 'moved.safetensors')}'"
     for settings in ([moved, "strong.device=cpu"], ["strong=yolo", moved, "strong.imgsz=160"]):
