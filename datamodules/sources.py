@@ -24,7 +24,7 @@ from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing
 from oric_lightning.boxes.footage_labels import label_footage
 from oric_lightning.boxes.frames import NO_CLIP, Frames
-from oric_lightning.boxes.groups import group_names
+from oric_lightning.boxes.groups import with_groups
 from oric_lightning.boxes.join import Outputs, join_table
 from oric_lightning.boxes.layout import names_in
 from oric_lightning.boxes.output_files import output_rows
@@ -359,9 +359,7 @@ def _read_data(
     if not len(dataset.frames) or not dataset.labels.classes:
         dataset = _completed(dataset, sources, data.class_map, cache_dir)
     if isinstance(data, Files | Footage) and data.groups and dataset.frames.groups is None:
-        names = group_names(str(data.groups), dataset.frames.ids, dataset.frames.paths)
-        groups = np.unique(names, return_inverse=True)[1]
-        dataset = replace(dataset, frames=replace(dataset.frames, groups=groups))
+        dataset = replace(dataset, frames=with_groups(dataset.frames, str(data.groups)))
     return dataset, findings
 
 

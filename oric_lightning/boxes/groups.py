@@ -5,14 +5,26 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from oric_lightning.boxes.folders import existing, read_text
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.image_index import ImageIndex
-from oric_lightning.boxes.rows import some
+from oric_lightning.boxes.rows import factorise, some
 from oric_lightning.runtime.errors import InputError
+
+
+def with_groups(frames: Frames, rule: str) -> Frames:
+    """Grouped by a rule of `group_names`, to which a video is one image with its own name."""
+    ids = list(frames.ids)
+    for row in np.flatnonzero(frames.in_video).tolist():
+        ids[row] = frames.clips[frames.clip[row]].name
+    files, file = factorise(list(zip(ids, frames.paths, strict=True)))
+    names = group_names(rule, [name for name, _ in files], [path for _, path in files])
+    return replace(frames, groups=np.unique(names, return_inverse=True)[1][file])
 
 
 def group_names(rule: str, ids: Sequence[str], paths: Sequence[str]) -> list[str]:

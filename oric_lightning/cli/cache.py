@@ -28,8 +28,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--older-than", type=_amount, metavar="DAYS", help="remove what was last used before")
     parser.add_argument("--max-gb", type=_amount, metavar="GB", help="remove the least recently used to fit")
     parser.add_argument("--all", action="store_true", help="remove every entry")
-    spelled = [f"--cache-dir{word[9:]}" if word.startswith("cache_dir=") else word for word in arguments]
-    options = parser.parse_intermixed_args(spelled)
+    settings = [word for word in arguments if word.startswith("cache_dir=")]  # as `oric train` spells it
+    flags = [word.replace("cache_dir", "--cache-dir", 1) for word in settings]
+    options = parser.parse_args([*(word for word in arguments if word not in settings), *flags])
 
     folder = options.cache_dir.expanduser()
     entries = list_entries(folder)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,6 +8,9 @@ from datamodules.demo import TRAINING_SEED, demo_detector, weights_file, write_d
 from datamodules.demo.scenes import CLASSES, draw_scene
 from datamodules.demo.train_detectors import train_detector
 from datamodules.detector_pass import run_detector
+from datamodules.sequences import find_sequences
+from datamodules.sources import DemoFootage, Footage, load_pair
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_weights import save_safetensors
@@ -32,6 +38,19 @@ def test_the_strong_detector_is_clearly_stronger(tmp_path):
     )
     assert len(images) == 150
     assert 0.3 < weak < strong - 0.15
+
+
+def test_the_moving_scenes_fit_their_labels_and_are_clips_even_as_stills(tmp_path):
+    data, detectors = DemoFootage(clips=4, length=40, seed=3), list(map(demo_detector, ("weak", "strong")))
+    pair, _ = load_pair(data, *detectors, tmp_path)
+    weak, strong = (mean_average_precision(boxes, pair.labels) for boxes in (pair.weak, pair.strong))
+    assert not pair.teacher and 0.1 < weak < strong - 0.1
+    stills = Frames.of([f"{number:06}" for number in range(len(pair))])
+    assert find_sequences(stills, [pair.weak, pair.strong]).clip.min() == 0
+
+    hidden, _ = load_pair(replace(data, labels="teacher"), *detectors, tmp_path)
+    raw, _ = load_pair(Footage(Path(pair.frames.paths[0]).parent), *detectors, tmp_path)
+    assert hidden.teacher and hidden.true_labels is None and hidden.digest() == raw.digest()
 
 
 def test_scenes_follow_their_seed():

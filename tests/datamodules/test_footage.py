@@ -135,6 +135,16 @@ def test_long_footage_is_sampled_and_no_frame_is_detected_twice(tmp_path, monkey
     load_pair(Footage(path, max_frames=200, run_length=20), Counter(0.5), strong, tmp_path)
 
 
+@pytest.mark.parametrize("rule", ["prefix", "folder", "groups.csv"])
+def test_groups_apply_to_whole_videos(tmp_path, monkeypatch, rule):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a/door_1", "a/door_2", "b/yard_1"):
+        write_video(tmp_path / "clips" / f"{name}.mp4", 3)
+    writers.write(tmp_path / "groups.csv", "door_1.mp4,x\na/door_2,x\nyard_1,y")
+    pair, _ = load_pair(Footage("clips", groups=rule), Counter(1), Counter(1), tmp_path)
+    assert pair.frames.groups.tolist() == [0] * 6 + [1] * 3
+
+
 def test_workers_share_a_video(tmp_path):
     data = Footage(write_video(tmp_path / "a.mp4", 150))
     alone, shared = (
