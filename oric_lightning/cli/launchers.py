@@ -77,7 +77,7 @@ class Ray(Launcher):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with ray_cluster(self.options.ray.init):
+        with _ending_children(), ray_cluster(self.options.ray.init):
             yield
 
     def _submit(self, jobs: Jobs) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ def ray_cluster(init: DictConfig) -> Iterator[None]:
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     import ray
 
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     if not private:
         ray.init(**options)
     elif ray._private.ray_constants.ENABLE_RAY_CLUSTER:
@@ -36,6 +38,7 @@ def ray_cluster(init: DictConfig) -> Iterator[None]:
         # services. It has no switch, but Ray runs on without it.
         with patch("ray._private.services.start_api_server", return_value=(None, None)):
             ray.init(**({"object_store_memory": OBJECT_STORE_BYTES} | options | local))
+    signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put its own there, which prints a stack and exits
     try:
         yield
     finally:

@@ -85,7 +85,7 @@ def test_hydras_callbacks_see_each_trial(tmp_path, monkeypatch):
 @pytest.mark.skipif(not os.environ.get("ORIC_SLOW"), reason="set ORIC_SLOW=1 to start more processes")
 @pytest.mark.parametrize("stop", ["SIGTERM", "Ctrl-C"])
 @pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local", "ray"])
-def test_no_process_outlives_a_stopped_sweep(saved, tmp_path, launcher, stop):
+def test_no_process_outlives_a_stopped_sweep(saved, tmp_path, monkeypatch, launcher, stop):
     if launcher == "ray":
         pytest.importorskip("hydra_plugins.hydra_ray_launcher")
     endless = [
@@ -94,8 +94,8 @@ def test_no_process_outlives_a_stopped_sweep(saved, tmp_path, launcher, stop):
     ]
     arguments = ["-m", *saved, *MLP, *endless, "seed=0,1", "protocol.workers=2", f"hydra/launcher={launcher}"]
     command = [sys.executable, "train.py", *arguments, f"run_dir={tmp_path}/sweep"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    sweep = psutil.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, start_new_session=True)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    sweep = psutil.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, start_new_session=True)
     while not (tmp_path / "log").exists():
         assert sweep.poll() is None
         time.sleep(0.1)
