@@ -13,7 +13,7 @@ import numpy as np
 
 from datamodules import cache
 from datamodules.store import content_digests
-from oric_lightning.boxes.folders import find_files, find_images, image_ids
+from oric_lightning.boxes.folders import VIDEO_SUFFIXES, find_files, find_images, image_ids
 from oric_lightning.boxes.frames import NO_CLIP, Clip, Frames
 from oric_lightning.boxes.rows import some
 from oric_lightning.boxes.video import VideoIndex, VideoReader
@@ -22,12 +22,6 @@ from oric_lightning.progress import progress
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import IMAGE_SUFFIXES, frame_order, writable
 
-# fmt: off
-VIDEO_SUFFIXES = (
-    ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".asf",
-    ".flv", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg",
-)
-# fmt: on
 MIN_RUNS = 10  # under a small cap the runs get shorter, so that there are enough to cut folds from
 _GOLDEN = (5**0.5 - 1) / 2
 

@@ -11,11 +11,27 @@ from pathlib import Path
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import COMMON_SUFFIXES, IMAGE_SUFFIXES, writable
 
+# fmt: off
+VIDEO_SUFFIXES = (
+    ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".asf",
+    ".flv", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg",
+)
+# fmt: on
 # Annotation tools and downloads leave these beside the per-image files.
 _NOT_PER_IMAGE = {
-    "_classes.txt", "classes.txt", "label_colors.txt", "labelmap.txt", "labels.txt", "licence.txt",
-    "license.txt", "notes.json", "notes.txt", "predefined_classes.txt", "readme.dataset.txt",
-    "readme.roboflow.txt", "readme.txt",
+    "_classes.txt",
+    "classes.txt",
+    "label_colors.txt",
+    "labelmap.txt",
+    "labels.txt",
+    "licence.txt",
+    "license.txt",
+    "notes.json",
+    "notes.txt",
+    "predefined_classes.txt",
+    "readme.dataset.txt",
+    "readme.roboflow.txt",
+    "readme.txt",
 }  # fmt: skip
 _HEAD = 8192  # bytes
 

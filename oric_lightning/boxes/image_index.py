@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from oric_lightning.boxes.folders import flat_names, stem
+from oric_lightning.boxes.folders import VIDEO_SUFFIXES, flat_names, stem
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import IMAGE_SUFFIXES
 
@@ -57,7 +57,7 @@ def _spellings(name: str, path: str) -> Iterator[str]:
     """The name, its number, and its stem with more and more of its folders."""
     yield _composed(name)
     name, path = (_composed(text).replace("\\", "/") for text in (name, path))
-    is_file = name != path or name.lower().endswith(IMAGE_SUFFIXES)
+    is_file = name != path or name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
     flat = stem(path) if is_file else path.rpartition("/")[2]
     yield from (flat, _unpadded(flat))
     for folder in reversed(path.split("/")[:-1]):
