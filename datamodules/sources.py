@@ -90,6 +90,7 @@ class Files(Data):
     classes: ClassNames | None = None
     groups: str | None = None
     format: str | None = None
+    labelled: str | None = None
 
     def read(self, cache_dir: Path, pixels: bool) -> Dataset:
         if self.labels != TEACHER:
@@ -100,6 +101,7 @@ class Files(Data):
                 classes=self.classes,
                 groups=self.groups,
                 format=self.format,
+                labelled=self.labelled,
             )
         if self.images is None:
             return Dataset.unlabelled(Frames.of(()), _named(self.classes))
@@ -120,6 +122,7 @@ class Footage(Data):
     run_length: int = 150
     classes: ClassNames | None = None
     groups: str | None = None
+    labelled: str | None = None
 
     def read(self, cache_dir: Path, pixels: bool) -> Dataset:
         from datamodules.footage import find_frames
@@ -131,7 +134,7 @@ class Footage(Data):
         frames, notes = find_frames(path, cache_dir, self.max_frames, self.run_length)
         if labels is None:
             return Dataset.unlabelled(frames, _named(self.classes), tuple(notes))
-        dataset = label_footage(frames, path, labels, self.classes)
+        dataset = label_footage(frames, path, labels, self.classes, self.labelled)
         return replace(dataset, notes=(*notes, *dataset.notes))
 
 
@@ -351,7 +354,8 @@ def _read_data(
         role = next(iter(live))
         raise InputError(
             f"The {role} detector has to run, and no images were found for these labels. "
-            f"Set data.images=FOLDER, or give its outputs with {role}=saved {role}.path=PATH."
+            "Set data.images=FOLDER (for videos, data=footage data.path=PATH), "
+            f"or give its outputs with {role}=saved {role}.path=PATH."
         )
     findings = check_sizes(dataset) if live and dataset.labelled.any() else []
     if data.strict:

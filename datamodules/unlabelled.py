@@ -19,8 +19,10 @@ from oric_lightning.boxes.tabulate import MAX_CLASSES
 def images_of(outputs: Mapping[str, Rows], classes: Sequence[str]) -> Dataset:
     """Every image that either detector's saved outputs mention."""
     strong, weak = outputs["strong"], outputs["weak"]
-    known = ImageIndex(strong.images, strong.paths or strong.images).find(weak.images, weak.paths)
-    ids = sorted([*strong.images, *compress(weak.images, known < 0)])
+    known = np.full(len(weak.images), -1)  # a clip's frames have one spelling
+    if strong.frames is None or strong.frames.complete:
+        known = ImageIndex(strong.images, strong.paths or strong.images).find(weak.images, weak.paths)
+    ids = sorted({*strong.images, *compress(weak.images, known < 0)})
     if not (in_pixels := [rows for rows in outputs.values() if rows.in_pixels and len(rows)]):
         return Dataset.unlabelled(Frames.of(ids), classes)
     size, note = furthest_reach(in_pixels)

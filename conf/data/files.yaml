@@ -6,6 +6,7 @@ images: null # the folder of images, if it is not in the usual place beside the 
 split: null # null is the validation split, or VOC's test split; all joins them
 format: null # pose or polygons, where YOLO rows could be either
 classes: null # the labels' class names: a list, a file, coco or voc
+labelled: null # which frames of a labelled clip count: all, or listed (those with rows); null decides from the rows
 groups: null # keep related images in one fold: folder, prefix, a .csv file or a regular expression
 sequences: null # whether numbered images are frames of a clip; null decides from their boxes
 only: null # the classes to keep, such as [person,car]

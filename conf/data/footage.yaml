@@ -9,6 +9,7 @@ run_length: 150 # frames
 sequences: null # whether numbered stills are frames of a clip; null decides from their boxes
 fps: null # of such stills
 classes: null # the labels' class names: a list, a file, coco or voc
+labelled: null # which frames of a labelled clip count: all, or listed (those with rows); null decides from the rows
 groups: null # keep related clips in one fold: folder, prefix, a .csv file or a regular expression
 class_map: null # detector's class name -> the run's class name, such as {truck:car}
 strict: true # stop when the boxes look misread

@@ -34,6 +34,7 @@ VOC = (
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
 _CLASS_SETS = {"coco": COCO, "voc": VOC}
 _VOC_TO_COCO = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+_NEAREST = {"pedestrian": "person", "person": "pedestrian"}  # for a set that lacks the name itself
 
 ClassNames = str | Path | Sequence[str]
 ClassMap = Mapping[str, str | None]
@@ -76,7 +77,8 @@ def map_classes(
     """For each detector class, its index among the labels' classes, or -1.
 
     `class_map` (detector name -> label name, or None to drop it) comes first. Other names match whatever
-    their case and spacing, and VOC's spellings match COCO's. Classes without names match by position.
+    their case and spacing, and VOC's spellings match COCO's, as `pedestrian` does `person`.
+    Classes without names match by position.
 
     >>> map_classes(["motorcycle", "truck", "kite"], ["car", "motorbike"], {"truck": "car"}).tolist()
     [1, 0, -1]
@@ -85,7 +87,7 @@ def map_classes(
     loose = {_spelling(name): index for name, index in exact.items()}
 
     def find(name: str) -> int:
-        return exact.get(name, loose.get(_spelling(name), -1))
+        return exact.get(name, loose.get(_spelling(name), loose.get(_NEAREST.get(_spelling(name), name), -1)))
 
     chosen = {}
     for name, target in (class_map or {}).items():

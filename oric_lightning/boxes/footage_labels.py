@@ -1,4 +1,4 @@
-"""Attaching labels to the frames of footage. Each format of label gets its branch in `label_footage`."""
+"""Attaching labels to the frames of footage."""
 
 from __future__ import annotations
 
@@ -7,18 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
+from oric_lightning.boxes.attach import label_rows
 from oric_lightning.boxes.classes import ClassNames
+from oric_lightning.boxes.clip_labels import label_clips
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import find_files, stem
+from oric_lightning.boxes.formats import known
 from oric_lightning.boxes.frames import Frames
+from oric_lightning.boxes.layout import find_layout
 from oric_lightning.boxes.read import read_labels
-from oric_lightning.runtime.errors import InputError
+from oric_lightning.boxes.splits import ALL
 
 
-def label_footage(frames: Frames, footage: Path, labels: Path, classes: ClassNames | None) -> Dataset:
+@np.errstate(all="ignore")  # infinite values are refused with their line
+def label_footage(
+    frames: Frames, footage: Path, labels: Path, classes: ClassNames | None, labelled: str | None = None
+) -> Dataset:
     """`frames` may be a sample of the footage. One that the labels do not cover is not `labelled`."""
-    if frames.in_video.any():
-        raise InputError(f"data.labels: {labels} holds no labels for video. Leave it out to use the teacher.")
+    has_videos = frames.in_video.any()
+    layout = find_layout(labels, None, ALL if has_videos else None)  # the videos say which labels are wanted
+    if has_videos or layout.format.per_clip or layout.format is known.CVAT:
+        rows = label_rows(layout, classes, None)
+        if has_videos or rows.frames is not None:
+            return label_clips(frames, rows, layout, labelled)
     return _label_stills(frames, footage, labels, classes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import IMAGE_SUFFIXES
 
 _SEVERAL = -2
+_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
 
 
 class ImageIndex:
@@ -30,6 +32,7 @@ class ImageIndex:
         for position in np.flatnonzero(found < 0).tolist():
             spellings = _spellings(names[position], paths[position] if paths else names[position])
             matches = [self._aliases[spelling] for spelling in spellings if spelling in self._aliases]
+            matches = matches or self._by_upload(composed(names[position]))
             index = next((match for match in matches if match != _SEVERAL), -1)
             if matches and index < 0:
                 raise InputError(
@@ -40,6 +43,15 @@ class ImageIndex:
                 found[position] = index
                 taken.add(index)
         return found
+
+    def _by_upload(self, name: str) -> list[int]:
+        """The image that the name means, if one of the two went through Label Studio."""
+        found = self._uploads.get(name, self._aliases.get(_UPLOAD_MARK.sub("", name)))
+        return [] if found is None else [found]
+
+    @cached_property
+    def _uploads(self) -> dict[str, int]:
+        return _places(_UPLOAD_MARK.sub("", name) for name in self._ids)
 
     @cached_property
     def _aliases(self) -> dict[str, int]:
@@ -55,8 +67,8 @@ class ImageIndex:
 
 def _spellings(name: str, path: str) -> Iterator[str]:
     """The name, its number, and its stem with more and more of its folders."""
-    yield _composed(name)
-    name, path = (_composed(text).replace("\\", "/") for text in (name, path))
+    yield composed(name)
+    name, path = (composed(text).replace("\\", "/") for text in (name, path))
     is_file = name != path or name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
     flat = stem(path) if is_file else path.rpartition("/")[2]
     yield from (flat, _unpadded(flat))
@@ -65,7 +77,7 @@ def _spellings(name: str, path: str) -> Iterator[str]:
         yield flat
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS spells accents in file names with separate code points."""
     return unicodedata.normalize("NFC", name)
 
@@ -75,6 +87,6 @@ def _unpadded(name: str) -> str:
 
 
 def _places(names: Iterable[str]) -> dict[str, int]:
-    listed = [_composed(name) for name in names]
+    listed = [composed(name) for name in names]
     counts = Counter(listed)
     return {name: index if counts[name] == 1 else _SEVERAL for index, name in enumerate(listed)}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oric_lightning.boxes.classes import ClassMap, is_numbered, map_classes
+from oric_lightning.boxes.clips import find_frames
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.numbering import DESCRIPTIONS, choose_numbering, read_numbers
@@ -85,15 +86,22 @@ class Join:
 
     def _find_images(self, rows: Rows) -> np.ndarray:
         """For each of the rows' images, its index in the data set, or -1."""
-        ours: Sequence[str] = self.labels.images
-        by_name = ImageIndex(ours, self.dataset.paths)
-        if not rows.by_number or self.dataset.image_numbers is None:
-            found = by_name.find(rows.images, rows.paths)
+        frames, numbers = self.dataset.frames, self.dataset.image_numbers
+        ours: Sequence[str] = frames.ids
+        by_name = ImageIndex(ours, frames.paths)
+        # A video's frames have no file names, and nor have those of clips that only their labels describe.
+        nameless = frames.in_video.any() or (bool(frames.clips) and not frames.has_pixels and not numbers)
+        if not rows.by_number or numbers is None:
+            by_position = nameless or (rows.frames is not None and not rows.frames.complete)
+            if by_position and not set(rows.images) <= set(ours):
+                found = find_frames(rows, frames)
+            else:
+                found = by_name.find(rows.images, rows.paths)
         else:
-            stems, ours = ours, self.dataset.image_numbers
+            stems, ours = ours, numbers
             found = ImageIndex(ours, ours).find(rows.images)
             agree = all(stem.lstrip("0") == number for stem, number in zip(stems, ours, strict=True))
-            by_stem = found if agree else by_name.find(rows.images)
+            by_stem = found if agree or nameless else by_name.find(rows.images)
             differs = np.flatnonzero((by_stem >= 0) & (by_stem != found))
             if len(differs) and self._stems_fit_better(rows, found, by_stem):
                 found, ours = by_stem, stems
@@ -105,7 +113,7 @@ class Join:
                 f"{some(unknown)}; the labels have {some(ours)}. Check {self.role}.path and data.split."
             )
         if unknown:
-            can_be_backgrounds = not self.dataset.has_pixels and self.dataset.image_numbers is None
+            can_be_backgrounds = not (frames.has_pixels or numbers or nameless)
             self.notes.append(
                 f"{len(unknown):,} images are not in the data set, and are left out ({some(unknown)})"
                 + "; set data.images to keep them as backgrounds" * can_be_backgrounds

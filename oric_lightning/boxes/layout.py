@@ -149,7 +149,9 @@ def _from_folders(
     pictures = sorted({image for place in places for image in _images_of(place, images)})
     source = path if path.is_file() else folder
 
-    if not chosen and (lists := image_lists.split_lists(_roots(places[0], path), files, asked)):
+    if not (chosen or format.per_clip) and (
+        lists := image_lists.split_lists(_roots(places[0], path), files, asked)
+    ):
         # VOC is measured on its test split.
         in_voc = any(file.parent.name == "Main" for file, _ in lists.values())
         chosen = choose_split(lists, asked, path, ("test", "val") if in_voc else ("val",))
@@ -158,7 +160,7 @@ def _from_folders(
             {image for name in chosen for image in image_lists.select(lists[name][0], pictures)}
         )
         source = lists[chosen[0]][0] if len(chosen) == 1 else source
-    elif not chosen and pictures and (splits := by_split(pictures, asked)):
+    elif not (chosen or format.per_clip) and pictures and (splits := by_split(pictures, asked)):
         chosen = choose_split(splits, asked, path)
         kept = [image for name in chosen for image in splits[name]]
         others = set(map(stem, pictures)) - set(map(stem, kept))

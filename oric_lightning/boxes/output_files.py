@@ -21,14 +21,16 @@ def output_rows(path: Path, dataset: Dataset, format: str | None, role: str) -> 
     """The boxes as the files spell them."""
     stated = None if format is None else known.stated(format, "outputs", role)
     run = children(path, "predictions.json")  # an Ultralytics run's folder
+    only_class = dataset.labels.classes if len(dataset.labels.classes) == 1 else None  # for rows with none
 
     def source(files: list[str]) -> Source:
-        return Source(path, files, keypoint_values=dataset.keypoint_values, format=format, role=role)
+        return Source(path, files, only_class, dataset.keypoint_values, format, role)
 
     if path.is_file():
-        return _read_file(source([str(path)]))
+        return _read_file(source([str(path)]), stated)
     folders = [folder for folder in children(path, "labels") if folder.is_dir()] or ([] if run else [path])
     if files := without_lists([file for folder in folders for file in find_files(folder, [".txt"])]):
+        files = [file for file in files if stem(file) == "det"] or files  # MOTChallenge's, beside its labels
         try:
             return (stated or _text_format(files, dataset)).reader("outputs", files[0])(source(files))
         except yolo.NoConfidenceError:
@@ -41,31 +43,35 @@ def output_rows(path: Path, dataset: Dataset, format: str | None, role: str) -> 
     raise _no_outputs(path, role)
 
 
-def _read_file(source: Source) -> Rows:
+def _read_file(source: Source, stated: known.Format | None) -> Rows:
     suffix = source.path.suffix.lower()
     if suffix == ".parquet":
         from oric_lightning.boxes import parquet
 
         return parquet.read_outputs(source.path)
-    format = known.recognise(source.files) or (known.COCO if suffix == ".json" else None)
-    if format is None or (format.outputs and not format.whole):
+    format = (
+        (stated if suffix == ".txt" else None)
+        or known.recognise(source.files)
+        or (known.COCO if suffix == ".json" else None)
+    )
+    if format is None or (format.outputs and not (format.whole or format.per_clip)):
         raise _no_outputs(source.path, source.role)
     return format.reader("outputs", source.path)(source)
 
 
 def _text_format(files: list[str], dataset: Dataset) -> known.Format:
-    stems = [stem(file) for file in files]
-    if not set(stems) & set(dataset.labels.images):
+    format, stems = known.recognise(files) or known.YOLO, [stem(file) for file in files]
+    if not format.per_clip and not set(stems) & set(dataset.labels.images):
         names = [name for name in stems if not name.isdecimal()]
         classes = () if is_numbered(dataset.labels.classes) else dataset.labels.classes
         if any(map(voc.DEVKIT_PREFIX.match, names)) or (classes and (map_classes(names, classes) >= 0).any()):
             return known.DEVKIT
-    return known.recognise(files) or known.YOLO
+    return format
 
 
 def _no_outputs(path: Path, role: str) -> InputError:
     return InputError(
         f"{role}.path: found no outputs at {path}. Expected a folder of .txt or .npy files "
         "(Ultralytics writes them with save_txt=True save_conf=True), a COCO results .json file, "
-        "or a .parquet table."
+        "a MOTChallenge or KITTI tracking .txt file, or a .parquet table."
     )

@@ -7,23 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from oric_lightning.boxes.attach import attach, label_rows
 from oric_lightning.boxes.classes import ClassMap, ClassNames, class_names, is_numbered
+from oric_lightning.boxes.clip_labels import label_own_frames
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.boxes.folders import existing, image_ids
-from oric_lightning.boxes.formats import known
-from oric_lightning.boxes.frames import Frames, complete_sizes
-from oric_lightning.boxes.groups import group_names
+from oric_lightning.boxes.frames import Clip, Frames, complete_sizes
+from oric_lightning.boxes.groups import with_groups
 from oric_lightning.boxes.image_index import ImageIndex
 from oric_lightning.boxes.join import Join, Outputs
-from oric_lightning.boxes.label_classes import with_classes
 from oric_lightning.boxes.layout import Layout, find_layout, names_in
 from oric_lightning.boxes.output_files import output_rows
 from oric_lightning.boxes.rows import Rows, furthest_reach, some
 from oric_lightning.boxes.splits import choose_split, own_split
-from oric_lightning.boxes.table import Boxes, Kind
-from oric_lightning.boxes.tabulate import tabulate
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import writable
 
 
 @np.errstate(all="ignore")  # infinite values are refused with their line
@@ -35,56 +32,31 @@ def read_labels(
     classes: ClassNames | None = None,
     groups: str | None = None,
     format: str | None = None,
+    labelled: str | None = None,
 ) -> Dataset:
     """Read labels in any format of `formats.known`, or a dataset YAML; `path` may be the set's root folder.
 
     `images` is the folder of images, where it is not in the usual place. `split` chooses among several
     (the default is the validation split, or VOC's test split). `classes` names YOLO's class numbers.
-    `groups` is a rule of `group_names`. `format` settles what rows of text cannot.
+    `groups` is a rule of `group_names`. `format` settles what rows of text cannot, and `labelled` (all or
+    listed) which frames of a clip are labelled.
     """
     folder = None if images is None else existing(images, "data.images")
     split = None if split is None else str(split)
     layout = find_layout(existing(path, "data.labels"), folder, split)
-    rows = _label_rows(layout, classes, format)
+    rows = label_rows(layout, classes, format)
     layout, in_split = _within_split(layout, rows, split)
-    ids, files, entry = _image_list(rows, layout, in_split, required=folder is not None)
-    paths = files or [(rows.paths or rows.images)[index] for index in entry.tolist()]
-    place = np.full(len(rows.images), -1)
-    place[entry[entry >= 0]] = np.flatnonzero(entry >= 0)
-
-    notes = [*layout.notes, *rows.notes]
-    sizes = np.full((len(ids), 2), np.nan)
-    if rows.sizes is not None:
-        sizes[entry >= 0] = rows.sizes[entry[entry >= 0]]
-    if guessed := rows.in_pixels and rows.sizes is None and not files:
-        sizes[:], note = furthest_reach([rows])
-        notes.append(note)
-    if rows.in_pixels:
-        sizes = complete_sizes(sizes, paths, bool(files))
-        rows = rows.normalised(sizes[place])
-    labels, repeats = tabulate(rows, ids, rows.names or (), place[rows.image_index], rows.class_id)
-
-    if lost := [rows.images[index] for index in np.flatnonzero(in_split & (place < 0)).tolist()]:
-        notes.append(f"{len(lost):,} images have no image file and are left out ({some(lost)})")
-    named_groups = None
+    if rows.frames is None or rows.frames.complete:
+        dataset = _label_images(rows, layout, in_split, required=folder is not None)
+    else:
+        dataset = label_own_frames(rows, layout, folder is not None, labelled)
+    frames = dataset.frames
     if groups is not None:
-        named_groups = group_names(str(groups), ids, paths)
-    elif rows.videos and len(set(rows.videos)) > 1:
-        named_groups = [rows.videos[index] for index in entry]
-    if named_groups:
-        notes.append(f"{len(set(named_groups)):,} groups, each kept in one fold")
-    group = None if named_groups is None else np.unique(named_groups, return_inverse=True)[1]
-    labelled = np.ones(len(ids), bool)
-    return Dataset(
-        Frames.of(ids, paths, bool(files), sizes, group),
-        labels,
-        labelled,
-        _label_notes(labels, labelled, layout, rows, [*repeats, *notes]),
-        rows.image_numbers and [rows.image_numbers[index] for index in entry],
-        rows.category_ids if classes is None else None,
-        keypoint_values=layout.labels.keypoint_values,
-        sizes_guessed=guessed,
-    )
+        frames = with_groups(frames, str(groups))
+    if frames.groups is None:
+        return dataset
+    note = f"labels: {frames.groups.max() + 1:,} groups, each kept in one fold"
+    return replace(dataset, frames=frames, notes=(*dataset.notes, note))
 
 
 @np.errstate(all="ignore")
@@ -107,7 +79,7 @@ def read_outputs(
     path = existing(path, f"{role}.path")
     rows = output_rows(path, dataset, format, role)
     names = names_in(path) if classes is None else class_names(classes, f"{role}.classes")
-    named_here = rows.format in ("VOC devkit results", "pixel text", "KITTI") and rows.names
+    named_here = rows.format in ("VOC devkit results", "pixel text", "KITTI", "KITTI tracking") and rows.names
     if named_here and is_numbered(dataset.labels.classes) and not class_map:
         raise InputError(
             f"{rows.source} names its classes ({some(rows.names or ())}), but the labels only number theirs. "
@@ -119,18 +91,6 @@ def read_outputs(
             "are needed, and nothing states them. Set data.images to the folder of images."
         )
     return Join(dataset, role, class_map)(rows, names, numbering)
-
-
-def _label_rows(layout: Layout, classes: ClassNames | None, format: str | None) -> Rows:
-    given = None if classes is None else class_names(classes, "data.classes")
-    source = replace(layout.labels, classes=given or layout.labels.classes, format=format)
-    kind = layout.format if format is None else known.stated(format, "labels", "data")
-    rows = kind.reader("labels", source.files[0])(source)
-    if len(rows):
-        rows = with_classes(rows, source.classes if rows.names is None else given)
-    if not len(rows):
-        raise InputError(f"{source.path} holds no labelled objects, so there is no mAP to measure.")
-    return rows
 
 
 def _within_split(layout: Layout, rows: Rows, asked: str | None) -> tuple[Layout, np.ndarray]:
@@ -145,6 +105,36 @@ def _within_split(layout: Layout, rows: Rows, asked: str | None) -> tuple[Layout
     chosen = choose_split(inside, asked, layout.labels.path)
     in_split = np.isin(rows.splits, chosen) if rows.splits else np.ones(len(rows.images), bool)
     return replace(layout, split=", ".join(chosen)), in_split
+
+
+def _label_images(rows: Rows, layout: Layout, in_split: np.ndarray, required: bool) -> Dataset:
+    ids, files, entry = _image_list(rows, layout, in_split, required)
+    paths = files or [(rows.paths or rows.images)[index] for index in entry.tolist()]
+    found = np.full(len(rows.images), -1)
+    found[entry[entry >= 0]] = np.flatnonzero(entry >= 0)
+    notes = []
+    if lost := [rows.images[index] for index in np.flatnonzero(in_split & (found < 0)).tolist()]:
+        notes.append(f"{len(lost):,} images have no image file and are left out ({some(lost)})")
+
+    sizes = np.full((len(ids), 2), np.nan)
+    if rows.sizes is not None:
+        sizes[entry >= 0] = rows.sizes[entry[entry >= 0]]
+    if guessed := rows.in_pixels and rows.sizes is None and not files:
+        sizes[:], note = furthest_reach([rows])
+        notes.append(note)
+    if rows.in_pixels:
+        sizes = complete_sizes(sizes, paths, bool(files))
+        rows = rows.normalised(sizes[found])
+
+    frames = Frames.of(ids, paths, bool(files), sizes)
+    if (listed := rows.frames) is not None:
+        clips = [Clip(name) for name in listed.names]
+        frames = frames.in_clips(clips, listed.clip[entry], listed.position[entry])
+        if len(clips) > 1:
+            frames = replace(frames, groups=np.unique(frames.clip, return_inverse=True)[1])
+    dataset = attach(frames, rows, found, np.ones(len(ids), bool), layout, notes)
+    numbers = rows.image_numbers and [rows.image_numbers[index] for index in entry]
+    return replace(dataset, image_numbers=numbers, sizes_guessed=guessed)
 
 
 def _image_list(
@@ -169,23 +159,3 @@ def _image_list(
     if not rows.is_coco:
         order = sorted(order, key=ids.__getitem__)
     return [ids[index] for index in order], files and [files[index] for index in order], entry[order]
-
-
-def _label_notes(
-    labels: Boxes, labelled: np.ndarray, layout: Layout, rows: Rows, others: list[str]
-) -> tuple[str, ...]:
-    objects = labels.kind != Kind.CROWD
-    notes = [
-        f"{objects.sum():,} objects of {len(labels.classes):,} classes in {labelled.sum():,} images "
-        f"from {rows.source} ({rows.format}{f', split {layout.split}' * bool(layout.split)})",
-        *others,
-    ]
-    if backgrounds := np.count_nonzero(labelled & (labels.counts == 0)):
-        notes.append(f"{backgrounds:,} images are backgrounds, with no objects")
-    flat = np.flatnonzero((labels.xyxy[:, 2:] == labels.xyxy[:, :2]).any(1) & (labels.kind == Kind.NORMAL))
-    if len(flat):
-        notes.append(
-            f"{len(flat):,} labels have no size, such as in {labels.images[labels.image_index[flat[0]]]!r}. "
-            "No box can match them, so they count as misses, as in pycocotools"
-        )
-    return tuple(writable(f"labels: {note}") for note in notes)

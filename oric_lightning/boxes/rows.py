@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +17,49 @@ from oric_lightning.runtime.errors import InputError
 
 Key = TypeVar("Key", bound=Hashable)
 EVERY_CLASS = None  # in `Rows.regions`
+
+
+@dataclass(frozen=True)
+class ListedClip:
+    """A clip as a file of labels or outputs describes it."""
+
+    path: tuple[str, ...]  # its folders and its name
+    first: int  # the number that the file gives to its first frame
+    length: int = 0  # its frames, if stated
+    fps: float | None = None
+    size: tuple[float, ...] = (np.nan, np.nan)
+    labelled: range | None = None  # the positions that were labelled, if stated
+
+
+@dataclass(frozen=True, eq=False)
+class ClipFrames:
+    """Frames as such a file lists them."""
+
+    clips: Sequence[ListedClip]
+    clip: np.ndarray  # each frame's index in `clips`
+    position: np.ndarray  # from 0
+    complete: bool = False  # whether frames with no boxes are listed too, as images with names of their own
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each clip's name, with its folders if two share one."""
+        paths = [clip.path for clip in self.clips]
+        if len({path[-1] for path in paths}) == len(paths):
+            return [path[-1] for path in paths]
+        shared = len(os.path.commonprefix([path[:-1] for path in paths]))  # noqa: RUF071
+        names = ["/".join(path[shared:]) for path in paths]
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"Several files are for the clip {Counter(names).most_common(1)[0][0]!r}; give one."
+            )
+        return names
+
+    @property
+    def ids(self) -> list[str]:
+        """As footage names its frames."""
+        return [
+            f"{self.names[at]}/{n}" for at, n in zip(self.clip.tolist(), self.position.tolist(), strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +88,7 @@ class Rows:
     # For each of `images`, where the format states it:
     sizes: np.ndarray | None = None  # (width, height), or NaN
     image_numbers: Sequence[str] | None = None  # COCO's image id
-    videos: Sequence[str] | None = None
+    frames: ClipFrames | None = None
     splits: Sequence[str] | None = None
     notes: tuple[str, ...] = ()
 

@@ -234,6 +234,15 @@ def test_annotation_ids_may_look_like_other_stems(coco):
     assert mean_average_precision(boxes, labels) == 1
 
 
+@pytest.mark.parametrize(("label", "output"), [("0a1b2c3d-a", "a"), ("a", "12345678__a")])
+def test_label_studios_mark_on_a_name_is_passed_over(label, output, labels, tmp_path):
+    dataset = labels({f"{label}.txt": LABEL, "20240101-b.txt": LABEL})
+    for name in (output, "20240102-b"):
+        write(tmp_path / "out" / f"{name}.txt", OUTPUT)
+    boxes = read_outputs(tmp_path / "out", dataset).boxes
+    assert [boxes.images[index] for index in boxes.image_index] == [label]
+
+
 def test_ids_are_text(labels, tmp_path):
     ids = ["000012", "12", "2008_000001", "a.b.c", "café 猫", "with space"]
     write_images(tmp_path / "images", [f"{name}.jpeg" for name in ids])

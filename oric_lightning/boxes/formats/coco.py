@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -14,9 +15,10 @@ import numpy as np
 from oric_lightning.boxes.folders import image_ids
 from oric_lightning.boxes.formats.documents import load_json
 from oric_lightning.boxes.formats.source import Source
-from oric_lightning.boxes.rows import Rows, factorise, from_sizes, some, stated_sizes
+from oric_lightning.boxes.rows import ClipFrames, ListedClip, Rows, factorise, from_sizes, some, stated_sizes
 from oric_lightning.boxes.table import Kind
 from oric_lightning.runtime.errors import InputError
+from oric_lightning.runtime.images import writable
 
 BOX_FORMAT = "`left, top, width, height` in pixels"
 
@@ -30,6 +32,14 @@ class _Image(msgspec.Struct, gc=False):
     width: float | None = None
     height: float | None = None
     video_id: Id | None = None
+    frame_id: Id | None = None
+    frame_index: Id | None = None  # TAO's name for it
+
+
+class _Video(msgspec.Struct, gc=False):
+    id: Id
+    name: Id | None = None
+    file_name: str | None = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -53,6 +63,7 @@ class _Document(msgspec.Struct):
     annotations: list[_Box]
     images: list[_Image] = []
     categories: list[_Category] = []
+    videos: list[_Video] = []
 
 
 def read_labels(source: Source) -> Rows:
@@ -67,10 +78,10 @@ def read_labels(source: Source) -> Rows:
     images = sorted(document.images, key=lambda image: _numeric_first(_id_text(image.id)))
     roots = _unused_roots(document)
     categories = sorted((each for each in document.categories if each.id not in roots), key=lambda c: c.id)
-    boxes, paths = document.annotations, _paths(images)
+    boxes, frames = document.annotations, _frames(images, document.videos)
+    paths = _paths(images, frames)
     where = _locator(file, boxes)
     kind = [Kind.CROWD if box.iscrowd else Kind.DIFFICULT if box.difficult else 0 for box in boxes]
-    has_videos = all(image.video_id is not None for image in images)
     return Rows(
         file,
         "COCO JSON",
@@ -88,7 +99,7 @@ def read_labels(source: Source) -> Rows:
         category_ids=[*(category.id for category in categories), *roots],
         sizes=stated_sizes((image.width, image.height) for image in images),
         image_numbers=[_id_text(image.id) for image in images],
-        videos=[str(image.video_id) for image in images] if has_videos else None,
+        frames=frames,
     )
 
 
@@ -99,8 +110,9 @@ def read_outputs(source: Source) -> Rows:
     document = _Document(loaded) if isinstance(loaded, list) else loaded
     boxes, paths, names = document.annotations, None, None
     where = _locator(file, boxes)
+    frames = _frames(document.images, document.videos)
     if document.images:
-        paths = _paths(document.images)
+        paths = _paths(document.images, frames)
         image_index = _look_up([box.image_id for box in boxes], document.images, "image_id", file, where)
     elif all(box.file_name for box in boxes):
         paths, image_index = factorise([box.file_name or "" for box in boxes])
@@ -131,6 +143,7 @@ def read_outputs(source: Source) -> Rows:
         score=np.array([box.score for box in boxes], float),
         is_coco=True,
         by_number=paths is None,
+        frames=frames,
         also_named=factorise([str(box.category_name) for box in boxes]) if is_named else None,
     )
 
@@ -195,11 +208,38 @@ def _look_up(
     return found
 
 
-def _paths(images: Sequence[_Image]) -> list[str]:
-    return [
-        (image.file_name or image.coco_url or _id_text(image.id)).strip().replace("\\", "/")
-        for image in images
+def _paths(images: Sequence[_Image], frames: ClipFrames | None) -> list[str]:
+    paths = [
+        (each.file_name or each.coco_url or _id_text(each.id)).strip().replace("\\", "/") for each in images
     ]
+    if frames is None or len(set(paths)) == len(paths):
+        return paths
+    paths = [f"{frames.names[clip]}/{path}" for clip, path in zip(frames.clip.tolist(), paths, strict=True)]
+    return paths if len(set(paths)) == len(paths) else frames.ids  # each may name its video
+
+
+def _frames(images: Sequence[_Image], videos: Sequence[_Video]) -> ClipFrames | None:
+    """Each image's video and its place there: its `frame_id`, or else its place in the list."""
+    if not images or any(image.video_id is None for image in images):
+        return None
+    ids, clip = _distinct([image.video_id for image in images])
+    named = {_id_text(video.id): str(video.file_name or video.name or "") for video in videos}
+    paths = [re.sub(r"\.[A-Za-z]\w{1,3}$", "", named.get(name) or name).replace("\\", "/") for name in ids]
+    stated = [
+        _id_text(image.frame_id if image.frame_index is None else image.frame_index) for image in images
+    ]
+    if all(re.fullmatch(r"[0-9]{1,7}", text) for text in stated):
+        number = np.array(stated, np.int64)
+    else:
+        number = (
+            np.argsort(np.argsort(clip, kind="stable"))
+            - (np.cumsum(np.bincount(clip)) - np.bincount(clip))[clip]
+        )
+    # CocoVID counts from 0, and the sets that were converted from MOTChallenge from 1.
+    first = int(number.min() == 1)
+    paths = paths if len(set(paths)) == len(paths) else ids
+    clips = [ListedClip(tuple(writable(path).split("/")), first) for path in paths]
+    return ClipFrames(clips, clip, number - first, complete=True)
 
 
 def _names(categories: Sequence[_Category], file: Path) -> list[str]:

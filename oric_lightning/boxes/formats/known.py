@@ -9,7 +9,18 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from oric_lightning.boxes.folders import read_head
-from oric_lightning.boxes.formats import coco, cvat, darknet, kitti, labelme, pixel_text, visdrone, voc, yolo
+from oric_lightning.boxes.formats import (
+    coco,
+    cvat,
+    darknet,
+    kitti,
+    labelme,
+    mot,
+    pixel_text,
+    visdrone,
+    voc,
+    yolo,
+)
 from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.formats.text import signatures
 from oric_lightning.boxes.rows import Rows
@@ -25,7 +36,8 @@ class Format(NamedTuple):
     sign: str  # a pattern for the start of a file or, for .txt, for a row's `signatures`
     labels: Reader | None = None
     outputs: Reader | None = None
-    whole: bool = False  # whether one file holds many images
+    whole: bool = False  # whether one file holds a whole split
+    per_clip: bool = False  # whether there is a file for each clip, and not for each image
     advice: str = ""  # for one that we do not read: the export to use
 
     def reader(self, purpose: Purpose, file: object) -> Reader:
@@ -48,12 +60,29 @@ COCO = Format(
     coco.read_outputs,
     whole=True,
 )
+CVAT = Format("CVAT XML", ".xml", r"<annotations[\s>]", cvat.read_labels, whole=True)
 VOC = Format("VOC XML", ".xml", r"<annotation[\s>/]", voc.read_labels)
 PIXELS = Format("pixel text", ".txt", f"w.*{_N}{{5}}", None, pixel_text.read_outputs)
 DEVKIT = Format("VOC devkit results", ".txt", "", None, voc.read_outputs)
 KITTI = Format("KITTI", ".txt", f"w+{_N}{{14,15}}", kitti.read_labels, kitti.read_outputs)
 VISDRONE = Format(
     "VisDrone", ".txt", f"{_N}{{2}}[if]{{2}}[bu][bi]{{3}}", visdrone.read_labels, visdrone.read_outputs
+)
+KITTI_TRACKING = Format(
+    "KITTI tracking",
+    ".txt",
+    f"[bi]{{2}}w+{_N}{{14,15}}",
+    kitti.read_track_labels,
+    kitti.read_track_outputs,
+    per_clip=True,
+)
+MOT = Format(
+    "MOTChallenge",
+    ".txt",
+    f"[bi]{{2}}{_N}{{2}}[if]{{2}}{_N}{{0,4}}",
+    mot.read_labels,
+    mot.read_outputs,
+    per_clip=True,
 )
 _YOLO_OUTPUTS = Format("YOLO outputs", ".txt", "[bi][bu]{4}u", None, yolo.read_outputs)
 
@@ -81,10 +110,12 @@ FORMATS = (
     Format("VIA JSON", ".json", r'"shape_attributes"|"_via_'),
     Format("Supervisely JSON", ".json", r'"classTitle"'),
     Format("BDD100K JSON", ".json", r'"box2d"', advice=_CONVERT),
-    Format("CVAT XML", ".xml", r"<annotations[\s>]", cvat.read_labels, whole=True),
+    CVAT,
     VOC,
+    KITTI_TRACKING,
     KITTI,
     VISDRONE,
+    MOT,
     Format(
         "DOTA text", ".txt", f"{_N}{{8}}w+{_N}?", advice="Convert it to YOLO OBB text, as Ultralytics can."
     ),
@@ -107,7 +138,9 @@ STATED = {
     "pixels": PIXELS,
     "devkit": DEVKIT,
     "kitti": KITTI,
+    "kitti_tracking": KITTI_TRACKING,
     "visdrone": VISDRONE,
+    "mot": MOT,
 }
 _SAMPLE = 8  # files
 
@@ -156,7 +189,12 @@ def best_guess(files: Sequence[str], only: bool) -> tuple[Format, list[str]] | N
     for suffix in SUFFIXES:
         if found := _with_suffix(files, suffix):
             usual = {".txt": YOLO, ".xml": VOC, ".json": COCO if only else None}.get(suffix)
-            format = recognise(found)
+            # One table among several may hold the boxes.
+            format = (
+                recognise(found)
+                if usual
+                else next(filter(None, (recognise([f]) for f in found[:_SAMPLE])), None)
+            )
             if format := usual if format in (None, _YOLO_OUTPUTS) else format:
                 return format, found
     return None

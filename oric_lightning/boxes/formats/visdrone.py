@@ -29,7 +29,7 @@ def read_labels(source: Source) -> Rows:
 
 def read_outputs(source: Source) -> Rows:
     rows, score = _rows(source)
-    return named(replace(rows, score=score), source.classes)
+    return named(replace(rows, score=score), None)
 
 
 def named(rows: Rows, given: Sequence[str] | None) -> Rows:
