@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 import onnxruntime
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 from torch import Tensor, nn
 
 from exports.tensorrt import IR_VERSION, OPSET, check_parses
@@ -83,10 +84,16 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
     """Constants folded and repeats shared. At the basic level, ONNX Runtime adds no operators of its own."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 3, 1
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(Path(folder) / "folded.onnx")
-        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        try:
+            onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except InvalidProtobuf as error:  # its word for a failed write
+            raise InputError(
+                f"The export needs room for a copy of each graph in {tempfile.gettempdir()}. Free some, or "
+                "set TMPDIR to another folder."
+            ) from error
         model = onnx.load(options.optimized_model_filepath)
     del model.opset_import[:], model.graph.value_info[:]
     model.opset_import.append(onnx.helper.make_opsetid("", OPSET))

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 from dataclasses import replace
 from functools import cache, partial
@@ -250,6 +251,17 @@ def test_an_export_stopped_at_any_write_leaves_one_whole_bundle(saved, tmp_path,
         export(saved.run, out)
         assert contents(out) == after
         start()
+
+
+def test_no_room_for_temporary_graphs_is_named(saved, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"needs room.*TMPDIR"):
+            export(saved.run, tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_checkpoint_alone_is_checked_on_generated_inputs(saved, live, tmp_path):
