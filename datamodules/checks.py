@@ -59,7 +59,9 @@ def check_pair(pair: Pair) -> list[Finding]:
 
 def check_sizes(dataset: Dataset) -> list[Finding]:
     """Labels in pixels must describe the image that a detector sees. A resized copy is fine."""
-    for index in np.flatnonzero(~np.isnan(dataset.frames.stated_sizes[:, 0])).tolist():
+    for index in np.flatnonzero(
+        ~np.isnan(dataset.frames.stated_sizes[:, 0]) & ~dataset.frames.in_video
+    ).tolist():
         try:
             width, height = upright_size(dataset.paths[index])
         except InputError:

@@ -103,6 +103,10 @@ class Files(Data):
                 format=self.format,
                 labelled=self.labelled,
             )
+        if self.split is not None:
+            raise InputError(
+                "data.split chooses among labels. For the teacher, give its folder as data.images."
+            )
         if self.images is None:
             return Dataset.unlabelled(Frames.of(()), _named(self.classes))
         return Footage(self.images, max_frames=sys.maxsize, classes=self.classes).read(cache_dir, pixels)

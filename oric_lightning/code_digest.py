@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -40,22 +41,21 @@ def _read(module: str) -> tuple[bytes, list[str]] | None:
         return None
     source = file.read_bytes()
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    imports = []
+    imports: list[str] = []
     for origin, listed in _IMPORT.findall(source.decode(errors="replace")):
         names = re.findall(r"[\w.]+", listed)
-        if origin:
+        with suppress(ImportError):  # a line of text may look like a relative import
             origin = resolve_name(origin, package)
-            names = [origin, *(f"{origin}.{name}" for name in names)]
-        imports += names
+            imports += [origin, *(f"{origin}.{name}" for name in names)] if origin else names
     return source, imports
 
 
 def _file_of(module: str) -> Path | None:
-    top, *inner = module.split(".")
-    if loaded := getattr(sys.modules.get(module), "__file__", None):
-        candidates = [Path(loaded)]
+    if module in sys.modules:  # one from a prompt has no file
+        candidates = [Path(getattr(sys.modules[module], "__file__", None) or "")]
     else:
-        spec = None if top == "__main__" else find_spec(top)  # a dotted name would import its parents
+        top, *inner = module.split(".")
+        spec = find_spec(top)  # a dotted name would import its parents
         paths = [Path(root, *inner) for root in (spec and spec.submodule_search_locations) or ()]
         candidates = [file for path in paths for file in (path / "__init__.py", path.with_suffix(".py"))]
     return next((file for file in candidates if file.is_file()), None)

@@ -43,7 +43,7 @@ class Scene(NamedTuple):
 
 class Look(NamedTuple):
     outlines: list[np.ndarray]  # in pixels, around the origin
-    colour: list[int]
+    colour: list[float]
 
 
 class Air(NamedTuple):

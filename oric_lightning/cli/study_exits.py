@@ -9,7 +9,6 @@ from omegaconf import DictConfig
 from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import read_image
 from oric_lightning.studies.folders import EXITS_PAGE, exits_draft, pareto_file
 
 TIMED_IMAGES = 60
@@ -42,8 +41,8 @@ def study(config: DictConfig) -> None:
     with exits_draft(run_dir(), ratios) as draft:
         pair, maps = build_pair(config, taps)
         trained = train_exits(pair, method, build(config.protocol), maps, cascade)
-        files = (pair.files or ())[:: max(1, len(pair) // TIMED_IMAGES)][:TIMED_IMAGES]
-        result = compare(trained, measure(detector, trained, [read_image(file) for file in files]), ratios)
+        timed = range(0, len(pair), max(1, len(pair) // TIMED_IMAGES))[:TIMED_IMAGES]
+        result = compare(trained, measure(detector, trained, list(pair.frames.images(timed))), ratios)
         write_study(result, settings, draft)
     print(f"\n{as_text(result.rows)}\n\nThe cascade's exits: {', '.join(cascade)}")
     print(f"Study: {run_dir() / EXITS_PAGE}")

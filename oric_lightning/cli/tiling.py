@@ -16,6 +16,9 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def search(config: DictConfig) -> None:
+    import numpy as np
+
+    from datamodules.only import chosen_classes
     from oric_lightning.boxes.join import join_table
     from oric_lightning.boxes.table import Boxes
     from oric_lightning.detectors.tiled import TiledDetector
@@ -26,19 +29,23 @@ def search(config: DictConfig) -> None:
     if not isinstance(detector, TiledDetector):
         raise InputError("Name the detector to search: strong=tiled strong.detector.weights=FILE.")
     dataset = data.read(Path(str(config.cache_dir)).expanduser(), pixels=True)
-    if not dataset.has_pixels:
+    if not dataset.labelled.any():
+        raise InputError("The search measures the strong detector, so it needs true labels. Set data.labels.")
+    if not dataset.frames.has_pixels:
         raise InputError("No images were found for these labels. Set data.images=FOLDER.")
+    dataset, classes = dataset.take(np.flatnonzero(dataset.labelled)), dataset.labels.classes
+    kept = range(len(classes)) if data.only is None else chosen_classes(data.only, classes)
+    labels = dataset.labels.where(np.isin(dataset.labels.class_id, kept))  # mAP skips a class with none
 
     def measure(boxes: Boxes) -> float:
         joined = join_table(boxes, dataset, "strong", data.class_map)
-        return mean_average_precision(joined.boxes, dataset.labels, metric)
+        return mean_average_precision(joined.boxes, labels, metric)
 
-    images = dict(zip(dataset.labels.images, dataset.files, strict=True))
-    plain, tiled = search_thresholds(detector, images, measure)
+    plain, tiled = search_thresholds(detector, dataset.frames, measure)
 
     path = run_dir() / "tiling.csv"
     path.write_text("alpha,beta,map\n" + "".join(f"{a},{b},{value}\n" for (a, b), value in tiled.items()))
-    print(f"{metric} on {len(images):,} images; without tiles {plain:.4f}")
+    print(f"{metric} on {len(dataset.frames):,} images; without tiles {plain:.4f}")
     print("alpha \\ beta" + "".join(f"{beta:8}" for beta in GRID))
     for alpha in GRID:
         print(f"{alpha:12}" + "".join(f"{tiled[alpha, beta]:8.4f}" for beta in GRID))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
-from pathlib import Path
+from itertools import islice, product
 
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.tiled import TiledDetector
 from oric_lightning.progress import progress
-from oric_lightning.runtime.images import read_image
 
 GRID = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 def search_thresholds(
     detector: TiledDetector,
-    images: Mapping[str, Path],
+    frames: Frames,
     measure: Callable[[Boxes], float],
     alphas: Sequence[float] = GRID,
     betas: Sequence[float] = GRID,
@@ -26,14 +25,13 @@ def search_thresholds(
 
     The detector runs once. The boxes that `measure` gets are in its own classes.
     """
-    files, views = list(images.values()), []
-    with progress("Detecting", total=len(files), unit=" images") as bar:
-        for start in range(0, len(files), detector.batch_size):
-            batch = [read_image(file) for file in files[start : start + detector.batch_size]]
+    images, views = frames.images(), []
+    with progress("Detecting", total=len(frames), unit=" images") as bar:
+        while batch := list(islice(images, detector.batch_size)):
             views += detector.look(batch)[0]
             bar.update(len(views) - bar.n)
 
-    ids, classes = list(images), detector.classes
+    ids, classes = frames.ids, detector.classes
     tiled = {}
     for alpha, beta in progress("Searching", list(product(alphas, betas)), unit=" pairs"):
         combine = replace(detector.combination, alpha=alpha, beta=beta)

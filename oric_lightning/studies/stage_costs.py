@@ -15,11 +15,13 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from exports.stages import Stage, split
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.detectors.stages import crossing, layer_of
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.estimators.cnn import MapHead
 from oric_lightning.estimators.network import Scorer
 from oric_lightning.runtime.bundle import BOXES, OUTPUT, PIXELS, SCORE, Graph, map_name
+from oric_lightning.runtime.images import encode_jpeg
 from oric_lightning.runtime.letterbox import network_input
 from oric_lightning.runtime.nms import non_max_suppression
 from oric_lightning.runtime.packing import pack
@@ -56,8 +58,15 @@ def measure(detector: YoloDetector, trained: Trained, images: Sequence[np.ndarra
         {tap: costs["head", tap] for tap in trained.heads},
         costs[BOXES],
         {tap: payload_size([tensor.shape[1:] for tensor in tensors[tap]]) for tap in tensors},
-        np.array([file.stat().st_size for file in trained.run.pair.files or ()]),
+        _sent_bytes(trained.run.pair.frames),
     )
+
+
+def _sent_bytes(frames: Frames) -> np.ndarray:
+    """Of each image's file or, from a video, of a JPEG."""
+    if frames.files:
+        return np.array([file.stat().st_size for file in frames.files])
+    return np.array([len(encode_jpeg(image)) for image in frames.images()])
 
 
 def _times(

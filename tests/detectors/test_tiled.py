@@ -4,6 +4,7 @@ import pytest
 
 from datamodules.demo import demo_detector
 from datamodules.demo.scenes import CLASSES, draw_scene
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector, DetectorOutput
 from oric_lightning.detectors.tiled import Combination, TiledDetector, Views
@@ -137,7 +138,8 @@ def test_the_search_measures_what_the_detector_would_give(tmp_path):
         return mean_average_precision(found, Boxes.from_detections(list(files), CLASSES, labels))
 
     detector = demo_detector("strong", "cpu")
-    plain, tiled = search_thresholds(TiledDetector(detector), files, measure, [0.1, 0.9], [0.1, 0.7])
+    frames = Frames.of(list(files), list(files.values()), has_pixels=True)
+    plain, tiled = search_thresholds(TiledDetector(detector), frames, measure, [0.1, 0.9], [0.1, 0.7])
     direct = TiledDetector(detector, alpha=0.9, beta=0.7).detect(mosaics).detections
     assert tiled[0.9, 0.7] == measure(Boxes.from_detections(list(files), CLASSES, direct))
     assert len(tiled) == 4 and min(tiled.values()) > plain + 0.1
