@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -124,11 +125,17 @@ class Footage(Data):
         check_count("data.max_frames", self.max_frames)
         check_count("data.run_length", self.run_length)
         path = existing(self.path, "data.path")
-        labels = None if self.labels in (None, TEACHER) else existing(str(self.labels), "data.labels")
-        frames, notes = find_frames(path, cache_dir, self.max_frames, self.run_length)
-        if labels is None:
+        find = partial(find_frames, path, cache_dir, self.max_frames, self.run_length)
+        if self.labels in (None, TEACHER):
+            frames, notes = find()
             return Dataset.unlabelled(frames, _named(self.classes), tuple(notes))
-        dataset = label_footage(frames, path, labels, self.classes, self.labelled)
+        labels = existing(str(self.labels), "data.labels")
+
+        def label(frames: Frames) -> Dataset:
+            return label_footage(frames, path, labels, self.classes, self.labelled)
+
+        frames, notes = find(lambda every: label(every).labelled)
+        dataset = label(frames)
         return replace(dataset, notes=(*notes, *dataset.notes))
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -23,21 +24,36 @@ from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import IMAGE_SUFFIXES, frame_order, writable
 
 MIN_RUNS = 10  # under a small cap the runs get shorter, so that there are enough to cut folds from
+_MOST_LISTED = 5_000_000  # frames: longer footage is sampled without a look at its labels
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
 class _Video:
     name: str
+    prefix: str  # of its frames' ids
     path: str
     index: VideoIndex
     key: list[str]  # of what is cached about it
 
+    def frames(self, positions: np.ndarray, sizes: np.ndarray) -> Frames:
+        ids = tuple(f"{self.prefix}{position}" for position in positions.tolist())
+        clips, clip = (Clip(self.name, self.index.fps, self.index),), np.zeros(len(ids), np.int64)
+        time = self.index.time[positions]
+        return Frames(ids, [self.path] * len(ids), True, sizes, None, clips, clip, positions, time)
 
-def find_frames(path: Path, cache_dir: Path, max_frames: int, run_length: int) -> tuple[Frames, list[str]]:
+
+def find_frames(
+    path: Path,
+    cache_dir: Path,
+    max_frames: int,
+    run_length: int,
+    labelled: Callable[[Frames], np.ndarray] | None = None,
+) -> tuple[Frames, list[str]]:
     """The frames under `path`, and notes on them. Videos are clips; `sequences` finds those among stills.
 
     One video's frames have the ids `0`, `1`, ... as in `oric run`. In a folder they are `NAME/0`, ...
+    `labelled` tells which frames have labels, so that a sample does not miss them.
     """
     files = [*find_files(path, VIDEO_SUFFIXES), *find_images(path)] if path.is_dir() else [str(path)]
     if not files:
@@ -45,31 +61,32 @@ def find_frames(path: Path, cache_dir: Path, max_frames: int, run_length: int) -
             f"data.path: {path} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])}, ...) and no images."
         )
     files.sort(key=frame_order)
-    stills = [file for file in files if file.lower().endswith(IMAGE_SUFFIXES)]
+    images = [file for file in files if file.lower().endswith(IMAGE_SUFFIXES)]
     video_files = [file for file in files if not file.lower().endswith(IMAGE_SUFFIXES)]
     run_length = min(run_length, max(1, max_frames // MIN_RUNS))
-    names = _clip_names(video_files, path if path.is_dir() else path.parent)
-    videos = _open_videos(video_files, names, cache_dir, max_frames, run_length)
-    folders = [len(list(inside)) for _, inside in groupby(stills, os.path.dirname)]
+    videos = _open_videos(video_files, path, cache_dir, np.inf if labelled else max_frames, run_length)
+    stills = Frames.of(image_ids(images), images, has_pixels=True)
+    folders = [len(list(inside)) for _, inside in groupby(images, os.path.dirname)]
     lengths = [*(len(video.index.time) for video in videos), *folders]
-    sampled = sample_runs(lengths, max_frames, run_length)
+    wanted = None
+    if labelled and max_frames < sum(lengths) <= _MOST_LISTED:
+        wanted = labelled(_joined([*(_every_frame(video) for video in videos), stills]))
+    *positions, rows = np.split(
+        sample_runs(lengths, max_frames, run_length, wanted), np.cumsum(lengths[: len(videos)], dtype=int)
+    )
 
-    parts, notes = [], []
-    for video, positions in progress(
-        "Checking", list(zip(videos, sampled, strict=False)), unit=" videos", delay=1
+    parts, faults = [], []
+    for video, taken in progress(
+        "Checking", list(zip(videos, positions, strict=True)), unit=" videos", delay=1
     ):
-        if len(positions):
-            parts.append(_video_frames(video, positions, f"{video.name}/" * path.is_dir(), cache_dir))
-            notes += _faults(video, np.setdiff1d(positions, parts[-1].position))
-    if stills:
-        starts = np.cumsum([0, *folders[:-1]])
-        rows = [start + rows for start, rows in zip(starts, sampled[len(videos) :], strict=True)]
-        parts.append(Frames.of(image_ids(stills), stills, has_pixels=True).take(np.concatenate(rows)))
-    frames = _joined(parts)
+        if taken.any():
+            parts.append(_whole_frames(video, np.flatnonzero(taken), cache_dir))
+            faults += _faults(video, np.setdiff1d(np.flatnonzero(taken), parts[-1].position))
+    frames = _joined([*parts, stills.take(np.flatnonzero(rows))])
     if not len(frames):
         raise InputError(f"{path}: none of the sampled frames can be decoded whole. Replace the video.")
 
-    kinds = ("video", video_files), ("image", stills)
+    kinds = ("video", video_files), ("image", images)
     found = [f"{len(each):,} {kind}{'s' * (len(each) > 1)}" for kind, each in kinds if each]
     summary = [f"{len(frames):,} frames from {path} ({' and '.join(found)})"]
     if sum(lengths) > max_frames or len(videos) < len(video_files):
@@ -77,31 +94,32 @@ def find_frames(path: Path, cache_dir: Path, max_frames: int, run_length: int) -
             f"sampled in runs of {run_length:,} from {'over ' * (len(videos) < len(video_files))}"
             f"{sum(lengths):,} frames, under the cap data.max_frames={max_frames}"
         )
-    return frames, [*(f"footage: {line}" for line in summary), *(f"warning: {note}" for note in notes)]
+    return frames, [*(f"footage: {line}" for line in summary), *(f"warning: {fault}" for fault in faults)]
 
 
-def sample_runs(lengths: Sequence[int], max_frames: int, run_length: int) -> list[np.ndarray]:
-    """For each length, the positions to use: evenly spread runs, with one from each before any has two.
+def sample_runs(
+    lengths: Sequence[int], max_frames: int, run_length: int, wanted: np.ndarray | None = None
+) -> np.ndarray:
+    """A mask over the frames of clips of these lengths: evenly spread runs, one from each before any has two.
 
     The runs lie on a fixed grid and are taken in a fixed order, so more footage or a higher cap keeps most
-    of those that are already detected.
+    of those that are already detected. Runs with a `wanted` frame go first, for up to half of the cap.
     """
-    counts = [-(-length // run_length) for length in lengths]
-    turns = [_spread(count) for count in counts]
-    for turn, first in zip(turns, _spread(len(lengths)), strict=True):
-        turn[turn.argmin()] = first - 1
-    sizes = np.concatenate(
-        [
-            np.minimum(run_length, length - run_length * np.arange(count))
-            for length, count in zip(lengths, counts, strict=True)
-        ]
-    )
-    order = np.argsort(np.concatenate(turns), kind="stable")
-    taken = np.zeros(len(order), bool)
-    taken[order] = np.cumsum(sizes[order]) <= max_frames
-    runs = np.split(taken, np.cumsum(counts)[:-1])
-    positions = [(np.flatnonzero(own)[:, None] * run_length + np.arange(run_length)).ravel() for own in runs]
-    return [own[own < length] for own, length in zip(positions, lengths, strict=True)]
+    turns, sizes = [], []
+    for length, first in zip(lengths, _spread(len(lengths)), strict=True):
+        sizes.append(np.diff([*range(0, length, run_length), length]))
+        turns.append(_spread(len(sizes[-1])))
+        turns[-1][turns[-1].argmin()] = first - 1
+    turn, size = np.concatenate(turns), np.concatenate(sizes)
+
+    def fitting(runs: np.ndarray, cap: int) -> np.ndarray:
+        runs = runs[np.argsort(turn[runs], kind="stable")]
+        return runs[np.cumsum(size[runs]) <= cap]
+
+    if wanted is not None:
+        turn[fitting(np.flatnonzero(np.add.reduceat(wanted, size.cumsum() - size)), max_frames // 2)] -= 2
+    every = np.arange(len(size))
+    return np.repeat(np.isin(every, fitting(every, max_frames)), size)
 
 
 def _spread(count: int) -> np.ndarray:
@@ -117,37 +135,42 @@ def _clip_names(files: Sequence[str], root: Path) -> list[str]:
 
 
 def _open_videos(
-    files: Sequence[str], names: Sequence[str], cache_dir: Path, max_frames: int, run_length: int
+    files: Sequence[str], root: Path, cache_dir: Path, cap: float, run_length: int
 ) -> list[_Video]:
     """As many as fill the cap with one run each. The others are never read."""
+    names = _clip_names(files, root if root.is_dir() else root.parent)
     videos, filled = {}, 0
     for number in progress("Indexing", np.argsort(_spread(len(files))).tolist(), unit=" videos", delay=1):
-        if filled >= max_frames:
+        if filled >= cap:
             break
-        videos[number] = _open_video(names[number], files[number], cache_dir)
-        filled += min(run_length, len(videos[number].index.time))
+        name, file = names[number], files[number]
+        key = [*content_digests([file], cache_dir), code_digest(VideoIndex.__module__)]
+        index = VideoIndex(**cache.cached_arrays(cache_dir, "videos", key, partial(_scan, file)))
+        videos[number] = _Video(name, f"{name}/" * root.is_dir(), file, index, key)
+        filled += min(run_length, len(index.time))
     return [videos[number] for number in sorted(videos)]
 
 
-def _open_video(name: str, path: str, cache_dir: Path) -> _Video:
-    key = [*content_digests([path], cache_dir), code_digest(VideoIndex.__module__)]
-    arrays = cache.cached_arrays(cache_dir, "videos", key, lambda: VideoIndex.scan(path)._asdict())
-    return _Video(name, path, VideoIndex(**arrays), key)
+def _scan(file: str) -> dict[str, np.ndarray]:
+    return VideoIndex.scan(file)._asdict()
 
 
-def _video_frames(video: _Video, positions: np.ndarray, prefix: str, cache_dir: Path) -> Frames:
-    """Those that decode whole."""
+def _whole_frames(video: _Video, positions: np.ndarray, cache_dir: Path) -> Frames:
+    """Those of the positions that decode whole."""
 
     def measure() -> dict[str, np.ndarray]:
         reader = VideoReader(video.path, video.index)
         return {"sizes": np.array([reader.size(position) for position in positions.tolist()], float)}
 
     sizes = cache.cached_arrays(cache_dir, "videos", [video.key, positions.tolist()], measure)["sizes"]
-    positions, sizes = positions[sizes[:, 0] > 0], sizes[sizes[:, 0] > 0]
-    ids = tuple(f"{prefix}{position}" for position in positions.tolist())
-    clips = (Clip(video.name, video.index.fps, video.index),)
-    clip, time = np.zeros(len(ids), np.int64), video.index.time[positions]
-    return Frames(ids, [video.path] * len(ids), True, sizes, None, clips, clip, positions, time)
+    return video.frames(positions[sizes[:, 0] > 0], sizes[sizes[:, 0] > 0])
+
+
+def _every_frame(video: _Video) -> Frames:
+    """Unchecked, and all taken to have the size of the first whole one."""
+    positions = np.arange(len(video.index.time))
+    size = next(filter(any, map(VideoReader(video.path, video.index).size, positions)), (np.nan, np.nan))
+    return video.frames(positions, np.full((len(positions), 2), size, float))
 
 
 def _faults(video: _Video, damaged: np.ndarray) -> list[str]:

@@ -157,12 +157,22 @@ def test_samples_respect_the_cap_and_spread_over_every_clip():
     for seed in range(50):
         rng = np.random.default_rng(seed)
         lengths, cap = (10 ** rng.uniform(0, 4.5, rng.integers(1, 9))).astype(int), rng.integers(500, 3000)
-        sampled = sample_runs(lengths, cap, 50)
+        sampled = list(map(np.flatnonzero, np.split(sample_runs(lengths, cap, 50), np.cumsum(lengths)[:-1])))
         assert min(cap - 49, sum(lengths)) <= sum(map(len, sampled)) <= cap
         for length, positions in zip(lengths, sampled, strict=True):
             assert len(positions) and positions.max() < length
             gaps = np.diff([0, *positions, length])
             assert gaps.max() <= 3 * length / -(-len(positions) // 50)
+
+
+def test_a_sample_keeps_the_one_labelled_stretch_of_long_footage(tmp_path):
+    for name in "abcdefghijkl":
+        write_video(tmp_path / "clips" / f"{name}.mp4", 100, preset="ultrafast")
+    rows = "".join(f"{frame},1,30,20,20,20,1,1,1\n" for frame in range(71, 81))
+    labels = writers.write(tmp_path / "labels" / "h.txt", rows).parent
+    dataset = read(tmp_path / "clips", labels=labels, labelled="listed", max_frames=100)
+    assert len(dataset.frames) == 100
+    assert dataset.frames.take(np.flatnonzero(dataset.labelled)).ids == tuple(f"h/{n}" for n in range(70, 80))
 
 
 def test_labels_are_read_only_when_named_and_may_cover_some_stills(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from datamodules.sequences import find_sequences
 from datamodules.sources import Files, SavedOutputs, load_pair
+from datamodules.teacher import draw_labels
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.frames import NO_CLIP, Frames
 from oric_lightning.boxes.table import Boxes
@@ -32,7 +33,7 @@ def test_saved_outputs_alone_are_enough(tmp_path, write, with_images):
     images = writers.write_images(tmp_path / "images", names) if with_images else None
     pair, _ = load_pair(Files("teacher", images), *saved(tmp_path, write, write), tmp_path / "cache")
     assert pair.teacher and (len(pair.weak), len(pair.strong)) == (len(PAIR.weak), len(PAIR.strong))
-    assert len(pair.labels) == pytest.approx(PAIR.strong.score.sum(), rel=0.15)
+    np.testing.assert_array_equal(pair.labels.xyxy, draw_labels(pair.strong).xyxy)
     # Whatever the ids and the scale, the two detectors must line up as they did.
     agreement = [
         mean_average_precision(each.weak, each.strong.where(each.strong.score > 0.5)) for each in (pair, PAIR)
