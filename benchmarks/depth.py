@@ -1,41 +1,46 @@
-"""3D boxes: accuracy and speed on rendered rooms, and the two real RGB-D folders. One thread.
+"""3D boxes: accuracy on real rooms, accuracy and speed on rendered ones, and bytes saved. One thread.
 
-The method's settings were chosen on the rooms with seeds 1000 to 1009; these are other rooms.
+`python -m benchmarks.depth [rooms] [rendered] [kitchen]`. The method was chosen on the first, third and so on
+of the real rooms by name, and on the rendered rooms with seeds 1000 to 1004.
 """
 
 import sys
 import time
 from collections import defaultdict
+from itertools import chain
 
 import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import real_data
-from oric_lightning.depth.folder import read_folder
+from oric_lightning.depth.folder import read_folder, read_scenes
 from oric_lightning.depth.geometry import Box3D
 from oric_lightning.depth.replay import Replay
 from oric_lightning.depth.scene import Scene, blur_outside
+from oric_lightning.depth.scoring import score, totals
 from oric_lightning.depth.sources import FileSource, LocalSource
+from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.runtime.images import decode_image, encode_jpeg
-from tests.depth.rendered import PATTERNS, record
+from tests.depth.rendered import CLASSES, PATTERNS, record
 
 ROOMS = 20
 KINECT_COLOUR_FOCAL = 525
 
 
-def two_key_points(view):
+def two_key_points(item):
     """The paper's fit (Sections 4.4 and 4.5), on the same points and support plane as ours.
 
     A camera that looks down finds its farthest point near the floor, which would leave no height. So near
     and far are taken in the plan view, and the far point at the object's top.
     """
-    rays = view.points - view.eye
+    (view,) = item.views.values()
+    rays = view.points - view.setting[:3]
     distance, ahead = np.linalg.norm(rays, axis=1), np.hypot(*rays.T[:2])
-    near = np.array([*view.points[ahead.argmin(), :2], view.bottom])
+    near = np.array([*view.points[ahead.argmin(), :2], item.box.corners()[0, 2]])
     far = np.array([*view.points[ahead.argmax(), :2], view.points[:, 2].max()])
     centre = (near + far) / 2
-    patch = view.points[np.argsort(rays @ rays.mean(0) / distance)[-64:]]
+    patch = view.points[np.argsort(rays @ rays.mean(0) / distance)[-16:]]
     normal = np.linalg.eigh(np.cov(patch[:, :2].T))[1][:, 0]
     height, thickness = abs(far[2] - near[2]), 2 * abs((centre - patch.mean(0))[:2] @ normal)
     width = np.sqrt(max(np.sum((far - near) ** 2) - height**2 - thickness**2, 0))
@@ -48,7 +53,7 @@ def rendered():
     for pattern in PATTERNS:
         for seed in range(ROOMS):
             room, steps = record(seed, pattern)
-            scene, history = Scene(), defaultdict(list)
+            scene, nameless, history = Scene(classes=CLASSES), Scene(), defaultdict(list)
             for shot, later in steps:
                 png = cv2.imencode(".png", (1000 * later.depth).astype(np.uint16))[1]
                 started = time.thread_time()
@@ -63,12 +68,16 @@ def rendered():
                     history[index].append(item.box.iou(truth) if item else 0)
                     for row in (pattern, "all patterns"):
                         ious[row].append(history[index][-1])
+                for truth, item in zip(
+                    truths, nameless.add(later, shot.detections, shot.frame.camera), strict=True
+                ):
+                    ious["all, geometry alone"].append(item.box.iou(truth) if item else 0)
                 for row, seen_from in (("one frame", shot.frame.camera), ("one frame, not aligned", None)):
-                    alone = Scene().add(later, shot.detections, seen_from)
+                    alone = Scene(classes=CLASSES).add(later, shot.detections, seen_from)
                     for truth, item in zip(truths, alone, strict=True):
                         ious[row].append(item.box.iou(truth) if item else 0)
                         if seen_from:
-                            paper = two_key_points(*item.views.values()).iou(truth) if item else 0
+                            paper = two_key_points(item).iou(truth) if item else 0
                             ious["one frame, two key points"].append(paper)
             best += [max(item.box.iou(truth) for _, truth in room.objects) for item in scene.objects]
             shown += len(history)
@@ -103,24 +112,38 @@ class Offloaded(LocalSource):
         return super().find(files, decode_image(data), regions)[0], len(data)
 
 
-def real(data):
-    from oric_lightning.detectors.yolo import YoloDetector
+def rooms():
+    data = real_data.root()
+    folders = list(read_scenes(data / "rgbd/rooms").values())
+    given = FileSource([folder.frames[0] for folder in folders])
+    detector = LocalSource(YoloDetector(data / "weights/yolo26n.pt"))
+    for title, source, classes in (
+        ("Given 2D boxes", given, given.classes),
+        ("Given 2D boxes, geometry alone", given, ()),
+        ("yolo26n.pt", detector, detector.classes),
+    ):
+        replays = [Replay(folder, source, Scene(classes=classes)) for folder in folders]
+        scores = [score(replay, step) for replay in replays for step in replay]
+        for half, part in (("held half", scores[1::2]), ("choosing half", scores[::2]), ("all", scores)):
+            print(f"\n{title}: {half}\n{totals([*chain(*part)])}")
 
     bedroom = read_folder(data / "rgbd/bedroom")
-    (step,) = Replay(bedroom, FileSource(bedroom.frames), Scene())
-    for name, truth, item in zip(step.files.boxes.names, step.files.boxes.truth, step.lifted, strict=True):
-        print(f"bedroom {name}: 3D IoU {item.box.iou(truth) if item else 0:.2f}")
+    source = FileSource(bedroom.frames)
+    replay = Replay(bedroom, source, Scene(classes=source.classes))
+    print(f"\nbedroom\n{totals(score(replay, *replay))}\n")
 
-    kitchen, detector = read_folder(data / "rgbd/kitchen"), YoloDetector(data / "weights/yolo26n.pt")
+
+def kitchen():
+    data = real_data.root()
+    folder, detector = read_folder(data / "rgbd/kitchen"), YoloDetector(data / "weights/yolo26n.pt")
     baseline = None
     for row, refresh, blur in (
         ("every frame", 1, False),
         ("cache", 30, False),
         ("cache and regions", 30, True),
     ):
-        replay = Replay(
-            kitchen, Offloaded(detector, blur), Scene(refresh=refresh), colour_focal=KINECT_COLOUR_FOCAL
-        )
+        scene = Scene(refresh=refresh, classes=detector.classes)
+        replay = Replay(folder, Offloaded(detector, blur), scene, colour_focal=KINECT_COLOUR_FOCAL)
         sent = [step.sent for step in replay if step.detected]
         baseline = baseline or sum(sent)
         names = sorted(replay.source.classes[item.class_id] for item in replay.scene.objects)
@@ -133,7 +156,6 @@ def real(data):
 if __name__ == "__main__":
     cv2.setNumThreads(1)
     with threadpool_limits(1):
-        if "real" not in sys.argv[1:]:
-            rendered()
-        if "rendered" not in sys.argv[1:]:
-            real(real_data.root())
+        for part in (rooms, rendered, kitchen):
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part()

@@ -84,14 +84,14 @@ def map_classes(
     [1, 0, -1]
     """
     exact = {name: index for index, name in enumerate(label_classes)}
-    loose = {_spelling(name): index for name, index in exact.items()}
+    loose = {spelling(name): index for name, index in exact.items()}
 
     def find(name: str) -> int:
-        return exact.get(name, loose.get(_spelling(name), loose.get(_NEAREST.get(_spelling(name), name), -1)))
+        return exact.get(name, loose.get(spelling(name), loose.get(_NEAREST.get(spelling(name), name), -1)))
 
     chosen = {}
     for name, target in (class_map or {}).items():
-        chosen[_spelling(str(name))] = -1 if target is None else find(str(target))
+        chosen[spelling(str(name))] = -1 if target is None else find(str(target))
         if target is not None and find(str(target)) < 0:
             raise InputError(
                 f"data.class_map maps {name!r} to {target!r}, which is not among the labels' classes: "
@@ -107,9 +107,9 @@ def map_classes(
     ):
         default = [index if index < len(label_classes) else -1 for index in range(len(default))]
     pairs = zip(detector_classes, default, strict=True)
-    return np.array([chosen.get(_spelling(name), index) for name, index in pairs], np.int64)
+    return np.array([chosen.get(spelling(name), index) for name, index in pairs], np.int64)
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     plain = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFKC", name).casefold())
     return _VOC_TO_COCO.get(plain, plain)

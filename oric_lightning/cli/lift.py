@@ -6,15 +6,19 @@ import argparse
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from oric_lightning.boxes.folders import existing
-from oric_lightning.depth.folder import Folder, read_folder
-from oric_lightning.depth.replay import Replay, Step
+from oric_lightning.boxes.rows import some
+from oric_lightning.depth.folder import FrameFiles, read_scenes
+from oric_lightning.depth.replay import Replay
 from oric_lightning.depth.scene import REFRESH, Scene
+from oric_lightning.depth.scoring import Score, score, totals
+from oric_lightning.depth.sizes import kind, read_sizes
 from oric_lightning.depth.sources import FileSource, LocalSource, ServerSource, Source
 from oric_lightning.runtime.client import ServerError
 from oric_lightning.runtime.errors import InputError
@@ -24,35 +28,66 @@ from oric_lightning.runtime.wire import read_token
 FORMAT = 1
 
 
+@dataclass
+class Tally:
+    objects: int = 0
+    detected: int = 0  # frames
+    sent: int = 0  # bytes
+    scores: list[Score] = field(default_factory=list)
+
+
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
-    folder = read_folder(existing(options.folder, "folder"))
+    scenes = read_scenes(existing(options.folder, "folder"))
+    sizes = read_sizes(existing(options.sizes, "--sizes")) if options.sizes else {}
     if options.up is not None:
         if not 0 < np.linalg.norm(options.up) < math.inf:
             raise InputError(f"--up: expected a direction such as 0 0 1, got {options.up}.")
-        folder = folder._replace(up=np.array(options.up))
-    if folder.untracked:
-        print(f"Left out {len(folder.untracked)} frames with no finite pose, from {folder.untracked[0]} on.")
+        scenes = {name: folder._replace(up=np.array(options.up)) for name, folder in scenes.items()}
+    frames = [files for folder in scenes.values() for files in folder.frames]
+    if untracked := [name for folder in scenes.values() for name in folder.untracked]:
+        print(f"Left out {len(untracked)} frames with no finite pose, from {untracked[0]} on.")
+    tally = Tally()
     try:
-        source = _source(options, folder)
-        scene = Scene(refresh=1 if isinstance(source, FileSource) else options.refresh)
-        _write(
-            Replay(folder, source, scene, options.conf, options.depth_scale, options.colour_focal),
-            options.out,
-        )
+        source = _source(options, frames)
+        if unused := sorted(name for name in sizes if kind(name) not in map(kind, source.classes)):
+            print(f"--sizes: the 2D boxes have no class named {some(unused)}.")
+        refresh = 1 if isinstance(source, FileSource) else options.refresh
+        with tqdm(total=len(frames), unit="frame", disable=None, leave=False) as progress:
+            for name, folder in scenes.items():
+                scene = Scene(refresh=refresh, classes=source.classes, sizes=sizes)
+                replay = Replay(
+                    folder, source, scene, options.conf, options.depth_scale, options.colour_focal
+                )
+                _write(replay, options.out / name, tally, progress)
     except ServerError as error:
         raise InputError(f"{options.server}: {error} Check that `oric serve` runs there.") from None
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be written ({error.strerror}).") from None
+
+    if len(scenes) == 1:
+        for item in tally.scores:
+            print(f"{item.name}: 3D IoU {item.iou:.2f}")
+    if tally.scores:
+        print(totals(tally.scores))
+    print(
+        f"{options.out}: {tally.objects} objects; 2D boxes taken on {tally.detected} of {len(frames)} frames"
+        + (f", {tally.sent:,} bytes sent" if tally.sent else "")
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="oric lift", description="Lift 2D boxes to 3D boxes with depth and poses."
     )
-    parser.add_argument("folder", help="an RGB-D sequence with poses, or one SUN RGB-D frame")
+    parser.add_argument(
+        "folder", help="an RGB-D sequence with poses, a SUN RGB-D frame, or a folder of such frames"
+    )
     parser.add_argument(
         "--out", type=Path, required=True, help="for objects.json, frames.jsonl and overlays/"
+    )
+    parser.add_argument(
+        "--sizes", metavar="FILE", help="more usual sizes, as rows of `class length width height` in metres"
     )
     source = parser.add_argument_group("2D boxes (the default is the folder's boxes files)")
     detector = source.add_mutually_exclusive_group()
@@ -94,44 +129,37 @@ def share(text: str) -> float:
     return float(text)
 
 
-def _source(options: argparse.Namespace, folder: Folder) -> Source:
+def _source(options: argparse.Namespace, frames: Sequence[FrameFiles]) -> Source:
     if options.server:
         return ServerSource(options.server, read_token(options.token_file))
     if options.weights:
         from oric_lightning.detectors.yolo import YoloDetector
 
         return LocalSource(YoloDetector(options.weights, conf=options.conf))
-    return FileSource(folder.frames)
+    return FileSource(frames)
 
 
-def _write(replay: Replay, out: Path) -> None:
+def _write(replay: Replay, out: Path, tally: Tally, progress: tqdm) -> None:
     up = replay.to_level[2].round(5).tolist()
     (out / "overlays").mkdir(parents=True, exist_ok=True)
-    detected = sent = 0
     try:
         with (out / "frames.jsonl").open("w") as lines:
-            for step in tqdm(
-                replay, total=len(replay.folder.frames), unit="frame", disable=None, leave=False
-            ):
+            for step in replay:
                 record = {"frame": step.files.name, "detected": step.detected, "bytes": step.sent}
-                print(json.dumps(record | {"objects": list(map(replay.describe, step.in_view))}), file=lines)
+                record["objects"] = list(map(replay.describe, step.in_view))
+                if scores := score(replay, step):
+                    record["truth"] = [
+                        {"class": s.name, "found": s.found, "iou": round(s.iou, 4)} for s in scores
+                    ]
+                print(json.dumps(record), file=lines)
                 (out / "overlays" / f"{step.files.name}.jpg").write_bytes(encode_jpeg(replay.overlay(step)))
-                detected, sent = detected + step.detected, sent + step.sent
-                if isinstance(replay.source, FileSource):
-                    _print_ious(replay, step)
+                tally.detected += step.detected
+                tally.sent += step.sent
+                tally.scores += scores
+                progress.update()
     finally:  # a bad frame or a lost server leaves what was found until then
         objects = list(map(replay.describe, replay.scene.objects))
         (out / "objects.json").write_text(
             json.dumps({"format": FORMAT, "up": up, "objects": objects}, indent=1)
         )
-    print(
-        f"{out}: {len(objects)} objects; 2D boxes taken on {detected} of {len(replay.folder.frames)} frames"
-        + (f", {sent:,} bytes sent" if sent else "")
-    )
-
-
-def _print_ious(replay: Replay, step: Step) -> None:
-    names = step.files.boxes.names if step.files.boxes else []
-    for name, truth, item in zip(names, replay.true_boxes(step.files), step.lifted, strict=True):
-        if truth:
-            print(f"{name}: 3D IoU {item.box.iou(truth) if item else 0:.2f}")
+    tally.objects += len(objects)

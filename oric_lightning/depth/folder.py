@@ -1,4 +1,4 @@
-"""RGB-D folders: a sequence with poses (7-Scenes, 3DMatch), or one SUN RGB-D frame."""
+"""RGB-D folders: a sequence with poses (7-Scenes, 3DMatch), or SUN RGB-D frames."""
 
 from __future__ import annotations
 
@@ -68,22 +68,25 @@ class Folder(NamedTuple):
     untracked: list[str]  # frames left out because their pose is NaN or infinite
 
 
+def read_scenes(folder: Path) -> dict[str, Folder]:
+    """Each SUN RGB-D frame in the folder by its name, or else the folder itself under the name ""."""
+    marks = [file for name in ("calibration.txt", "depth.png") for file in folder.glob(f"[!.]*/{name}")]
+    if not marks or (folder / "calibration.txt").is_file() or any(folder.glob("*.depth.png")):
+        return {"": read_folder(folder)}
+    return {name: _single_frame(folder / name) for name in sorted({file.parent.name for file in marks})}
+
+
 def read_folder(folder: Path) -> Folder:
     """Reads and checks all the text files; the images are read later, one at a time."""
     if (folder / "calibration.txt").is_file():
-        rotation, intrinsics = _numbers(folder / "calibration.txt", 18).reshape(2, 3, 3).transpose(0, 2, 1)
-        intrinsics[:2, 2] -= 1  # its pixels count from 1
-        pose = np.eye(4)
-        pose[:3, :3] = rotation @ TO_SUN_CAMERA
-        _check_pose(pose, folder / "calibration.txt")
-        _check_intrinsics(intrinsics, folder / "calibration.txt")
-        return Folder([_frame(folder, "", intrinsics, pose, first_pixel=1)], np.array([0.0, 0, 1]), [])
+        return _single_frame(folder)
 
     depths = [Path(file) for file in find_files(folder, [".depth.png"])]
     if not depths or len({file.parent for file in depths}) > 1:
         raise InputError(
             f"{folder}: expected one sequence of NAME.color.jpg, NAME.depth.png and NAME.pose.txt with "
-            "camera-intrinsics.txt, or one frame as color.jpg, depth.png and calibration.txt."
+            "camera-intrinsics.txt; one frame as color.jpg, depth.png and calibration.txt; "
+            "or a folder of such frames."
         )
     folder = depths[0].parent
     # 3DMatch keeps the intrinsics beside its sequence folders.
@@ -102,6 +105,17 @@ def read_folder(folder: Path) -> Folder:
     if not frames:
         raise InputError(f"{folder}: every pose holds NaN or infinity.")
     return Folder(frames, None, untracked)
+
+
+def _single_frame(folder: Path) -> Folder:
+    file = folder / "calibration.txt"
+    rotation, intrinsics = _numbers(file, 18).reshape(2, 3, 3).transpose(0, 2, 1)
+    intrinsics[:2, 2] -= 1  # its pixels count from 1
+    pose = np.eye(4)
+    pose[:3, :3] = rotation @ TO_SUN_CAMERA
+    _check_pose(pose, file)
+    _check_intrinsics(intrinsics, file)
+    return Folder([_frame(folder, "", intrinsics, pose, first_pixel=1)], np.array([0.0, 0, 1]), [])
 
 
 def _frame(

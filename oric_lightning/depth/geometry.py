@@ -96,9 +96,9 @@ def within(xy: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
 
 
 def grown(xyxy: np.ndarray, share: float) -> np.ndarray:
-    """A 2D box with a share of its size added on each side, cut to the image."""
-    margin = (xyxy[2:] - xyxy[:2]) * share
-    return np.concatenate([xyxy[:2] - margin, xyxy[2:] + margin]).clip(0, 1)
+    """2D boxes (..., 4) with a share of their size added on each side, cut to the image."""
+    margin = (xyxy[..., 2:] - xyxy[..., :2]) * share
+    return np.concatenate([xyxy[..., :2] - margin, xyxy[..., 2:] + margin], axis=-1).clip(0, 1)
 
 
 def tolerance(depth: np.ndarray) -> np.ndarray:
@@ -120,6 +120,10 @@ class Box3D:
 
     def corners(self) -> np.ndarray:
         return CORNERS * self.size @ self.axes.T + self.centre
+
+    def holds(self, points: np.ndarray, margin: np.ndarray | float) -> np.ndarray:
+        """Which of the points (n, 3) are in the box, or within the margin of it."""
+        return (abs(self.axes.T @ (points.T - self.centre[:, None])) < self.size[:, None] / 2 + margin).all(0)
 
     def iou(self, other: Box3D) -> float:
         a, b = self.corners() - self.centre, other.corners() - self.centre

@@ -12,7 +12,7 @@ import numpy as np
 
 from oric_lightning.depth.folder import Folder, FrameFiles
 from oric_lightning.depth.geometry import Box3D, Camera
-from oric_lightning.depth.level import find_up, levelling
+from oric_lightning.depth.room import find_up, levelling
 from oric_lightning.depth.scene import Scene, SceneObject
 from oric_lightning.depth.sources import Source
 from oric_lightning.runtime.detections import Detections
@@ -29,7 +29,8 @@ class Step(NamedTuple):
     camera: Camera  # the picture's
     detected: bool  # False if the cache answered
     sent: int  # bytes
-    lifted: list[SceneObject | None]  # for each 2D box
+    detections: Detections
+    lifted: list[SceneObject | None]  # for each detection
     in_view: list[SceneObject]
 
 
@@ -64,13 +65,14 @@ class Replay:
 
             self.scene.forget_moved(frame)
             regions = self.scene.regions_to_detect(frame, seen_from)
-            lifted, sent = [], 0
+            found, lifted, sent = Detections.empty(), [], 0
             answer = None if regions is None else self.source.find(files, image, regions)
             if answer:
                 found, sent = answer
-                lifted = self.scene.add(frame, found.take(found.score >= self.conf), seen_from)
+                found = found.take(found.score >= self.conf)
+                lifted = self.scene.add(frame, found, seen_from)
             camera = seen_from or frame.camera
-            yield Step(files, image, camera, bool(answer), sent, lifted, self.scene.in_view(camera))
+            yield Step(files, image, camera, bool(answer), sent, found, lifted, self.scene.in_view(camera))
 
     def describe(self, item: SceneObject) -> dict[str, object]:
         return {

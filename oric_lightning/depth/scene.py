@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from oric_lightning.depth.fit import fit_box, rough_box
 from oric_lightning.depth.geometry import WHOLE_IMAGE, Box3D, Camera, DepthFrame, grown, tolerance, within
-from oric_lightning.depth.lift import View, align, cut_out, fit_box
+from oric_lightning.depth.rays import cast
+from oric_lightning.depth.room import Room
+from oric_lightning.depth.sizes import Size, usual_sizes
+from oric_lightning.depth.view import View, view_of
 from oric_lightning.runtime.detections import Detections
 
 SECTOR = np.deg2rad([20, 10])  # of bearing and elevation: an object keeps the latest view from each
 VIEWS = 18  # at most, for one object
+POINTS = 64  # of each view, that show later whether the object is still there
 BLOCKS = (40, 30)  # columns and rows of the map of what is new
 KEY_FRAMES = 64  # remembered, at most
 REFRESH = 30
@@ -38,13 +46,25 @@ class SceneObject:
 
 
 class Scene:
-    """Asks for a detection when `new_share` of the view is new, or after `refresh` frames without one."""
+    """Asks for a detection when `new_share` of the view is new, or after `refresh` frames without one.
 
-    def __init__(self, new_share: float = 0.15, refresh: float = REFRESH) -> None:
+    `classes` are the detector's names, by which a class's usual size is looked up: in `sizes`, as length,
+    width and height in metres, and then among the everyday ones. Other classes get geometry alone.
+    """
+
+    def __init__(
+        self,
+        new_share: float = 0.15,
+        refresh: float = REFRESH,
+        classes: Sequence[str] = (),
+        sizes: Mapping[str, Size] | None = None,
+    ) -> None:
         self.objects: list[SceneObject] = []
+        self._sizes = usual_sizes(classes, sizes or {})
         self.new_share, self.refresh = new_share, refresh
         self._key_frames: deque[tuple[Camera, np.ndarray, np.ndarray]] = deque(maxlen=KEY_FRAMES)
         self._created = self._skipped = 0
+        _compile()
 
     def in_view(self, camera: Camera) -> list[SceneObject]:
         """The cached objects in the camera's frustum, hidden or not."""
@@ -86,23 +106,22 @@ class Scene:
         `seen_from` is the camera that took the picture, if it is not the depth frame's.
         """
         xyxy = detections.xyxy.astype(float).clip(0, 1)
-        if seen_from is not None:
-            xyxy = align(xyxy, seen_from, frame)
+        room, rays = Room.of(frame), cast(frame, xyxy, seen_from)
         lifted: list[SceneObject | None] = [None] * len(xyxy)
-        areas = (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
-        boxes: dict[int, Box3D] = {}
+        corners = np.maximum(xyxy[:, None, :2], xyxy[:, :2]), np.minimum(xyxy[:, None, 2:], xyxy[:, 2:])
+        shared = (corners[1] - corners[0]).clip(0).prod(2)
+        areas = shared.diagonal()
+        beside = (shared > 0) & (shared < 0.6 * areas[:, None])
         # Small things first, so that a table can leave out what stands on it.
         for row in np.argsort(areas, kind="stable"):
-            shared = (np.minimum(xyxy[:, 2:], xyxy[row, 2:]) - np.maximum(xyxy[:, :2], xyxy[row, :2])).clip(0)
-            share = shared.prod(1) / max(areas[row], 1e-9)
-            view = cut_out(frame, xyxy[row], [box for other, box in boxes.items() if 0 < share[other] < 0.6])
-            if view is not None:
-                boxes[row] = fit_box([view])
-                class_id = int(detections.class_id[row])
-                others = [item for item in self.objects if item.class_id == class_id and item not in lifted]
-                lifted[row] = self._merge(
-                    view, boxes[row], frame.camera, others, class_id, float(detections.score[row])
+            if (own := rays[row]) is not None:
+                taken = [item.box for item in compress(lifted, beside[row]) if item]
+                view, class_id = (
+                    view_of(own, frame.camera.position, room, taken),
+                    int(detections.class_id[row]),
                 )
+                others = [item for item in self.objects if item.class_id == class_id and item not in lifted]
+                lifted[row] = self._merge(view, frame.camera, others, class_id, float(detections.score[row]))
         # A stray box would otherwise stay for good, because the surface under it is real.
         for item in self.objects:
             if item not in lifted and _share_seen(frame, item).at > 0.5:
@@ -115,16 +134,22 @@ class Scene:
         self.objects = [item for item in self.objects if _share_seen(frame, item).through < 0.8]
 
     def _merge(
-        self, view: View, box: Box3D, camera: Camera, others: list[SceneObject], class_id: int, score: float
+        self, view: View, camera: Camera, others: list[SceneObject], class_id: int, score: float
     ) -> SceneObject:
+        usual = self._sizes.get(class_id)
+        box = rough_box(view, usual)
+        held = box.holds(view.points, view.setting.error)
+        points = view.points[held] if held.any() else view.points
+        view = view._replace(points=points[np.arange(POINTS) * len(points) // POINTS])
         item = min(others, key=lambda other: _separation(box, other.box), default=None)
         if item is None or _separation(box, item.box) > 1:
             item = SceneObject(self._created, class_id, score, box, {})
             self.objects.append(item)
             self._created += 1
-        item.views.pop(item.sector(camera), None)
-        item.views = dict([*item.views.items(), (item.sector(camera), view)][-VIEWS:])
-        item.box = fit_box(list(item.views.values())) if len(item.views) > 1 else box
+        sector = item.sector(camera)
+        item.views.pop(sector, None)
+        item.views = dict([*item.views.items(), (sector, view)][-VIEWS:])
+        item.box = fit_box(list(item.views.values()), usual, [box, item.box])
         item.score = max(item.score, score)
         item.credit += CREDIT
         return item
@@ -148,6 +173,14 @@ def blur_outside(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
     return cv2.copyTo(image, sharp, cv2.resize(coarse, size))
 
 
+@cache
+def _compile() -> None:
+    """Lift a box on a blank wall, so that a live camera's first frame does not wait for Numba."""
+    frame = DepthFrame(np.ones((8, 8), np.float32), Camera(np.ones(2), np.full(2, 0.5), np.eye(4)))
+    for rays in filter(None, cast(frame, WHOLE_IMAGE[None], None)):
+        rough_box(view_of(rays, frame.camera.position, Room.of(frame), ()), None)
+
+
 def _block(xy: np.ndarray) -> np.ndarray:
     return np.moveaxis((xy.clip(0, 0.9999) * BLOCKS).astype(int), -1, 0)
 
@@ -164,7 +197,7 @@ class _Shares(NamedTuple):
 
 def _share_seen(frame: DepthFrame, item: SceneObject) -> _Shares:
     """What the frame shows of an object's points. The rest are hidden, out of view or without a reading."""
-    xy, expected = frame.camera.project(np.concatenate([view.points[::4] for view in item.views.values()]))
+    xy, expected = frame.camera.project(np.concatenate([view.points for view in item.views.values()]))
     shown = within(xy, WHOLE_IMAGE)
     column, row = (xy[shown] * frame.depth.shape[::-1]).astype(int).T
     beyond = (frame.depth[row, column] - expected[shown]) / (0.03 + 2 * tolerance(expected[shown]))

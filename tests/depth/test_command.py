@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -7,8 +9,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from oric_lightning.cli.main import main
+from oric_lightning.depth.folder import read_folder
+from oric_lightning.depth.replay import Replay
+from oric_lightning.depth.scene import Scene
+from oric_lightning.depth.scoring import score, totals
+from oric_lightning.runtime.detections import Detections
 from tests.depth.rendered import HEIGHT, INTRINSICS, WIDTH
-from tests.depth.test_scene import CRATE, shot
+from tests.depth.test_scene import CRATE, bed_end, shot
 from tests.server.conftest import ServerProcess
 
 TILT = np.eye(4)
@@ -81,16 +88,93 @@ def test_a_frame_without_a_boxes_file_is_answered_from_the_cache(folder, tmp_pat
     assert (frame["detected"], len(frame["objects"])) == (False, 1)
 
 
-def test_a_sun_rgbd_frame_is_scored_against_its_boxes(tmp_path, capsys):
-    seen = shot()
+def write_sun_frame(folder, seen, box=CRATE):
+    folder.mkdir(exist_ok=True)
     pose = seen.frame.camera.pose
-    truth = [*CRATE.centre - pose[:3, 3], *CRATE.size[[1, 0, 2]] / 2, *CRATE.axes[:2, 0]]
-    (tmp_path / "boxes.txt").write_text(write_frame(f"{tmp_path}/", seen, " ".join(map(str, truth))))
+    truth = [*box.centre - pose[:3, 3], *box.size[[1, 0, 2]] / 2, *box.axes[:2, 0]]
+    (folder / "boxes.txt").write_text(write_frame(f"{folder}/", seen, " ".join(map(str, truth))))
     right, down, forward = pose[:3, :3].T
     from_one = INTRINSICS + np.array([[0, 0, 1], [0, 0, 1], [0, 0, 0]])
-    np.savetxt(tmp_path / "calibration.txt", [np.r_[right, forward, -down], from_one.T.ravel()])
+    np.savetxt(folder / "calibration.txt", [np.r_[right, forward, -down], from_one.T.ravel()])
+
+
+def test_a_sun_rgbd_frame_is_scored_against_its_boxes(tmp_path, capsys):
+    write_sun_frame(tmp_path, shot())
     lift(tmp_path, tmp_path / "out")
     assert float(capsys.readouterr().out.splitlines()[0].removeprefix("wooden crate: 3D IoU ")) > 0.8
+
+
+@pytest.fixture
+def rooms(tmp_path):
+    """Three frames of the crate, whose true boxes are right, 2.5 times too tall, and elsewhere."""
+    (tmp_path / "rooms [1]").mkdir()
+    tall = replace(CRATE, centre=CRATE.centre * 2.5, size=CRATE.size * [1, 1, 2.5])
+    for name, truth in (("a", CRATE), ("b", tall), ("c", replace(CRATE, centre=CRATE.centre + 1))):
+        write_sun_frame(tmp_path / "rooms [1]" / name, shot(), truth)
+    return tmp_path / "rooms [1]"
+
+
+def test_a_folder_of_frames_is_lifted_apart_and_totalled(rooms, capsys):
+    for _ in range(2):  # the first run's output, inside the folder, is not taken for a frame
+        main(["lift", str(rooms), "--out", str(rooms / "out")])
+    *_, total, last = capsys.readouterr().out.splitlines()
+    assert total.split()[:4] == ["all", "3", "66.7%", "33.3%"]
+    assert "3 objects; 2D boxes taken on 3 of 3 frames" in last
+    for name, least, most in (("a", 0.8, 1), ("b", 0.3, 0.45), ("c", 0, 0)):
+        (item,) = json.loads((rooms / "out" / name / "objects.json").read_text())["objects"]
+        (truth,) = json.loads((rooms / "out" / name / "frames.jsonl").read_text())["truth"]
+        assert item["views"] == 1
+        assert least <= truth["iou"] <= most
+
+
+def test_a_frame_with_a_file_missing_is_named_and_not_passed_over(rooms, tmp_path):
+    (rooms / "b/calibration.txt").unlink()
+    with pytest.raises(SystemExit, match=r"b.calibration\.txt: cannot be read"):
+        lift(rooms, tmp_path / "out")
+
+
+def test_a_detector_is_scored_on_the_classes_that_it_knows_and_its_misses_count(tmp_path):
+    seen = shot()
+    write_sun_frame(tmp_path, seen)
+    row = (tmp_path / "boxes.txt").read_text().removeprefix("wooden crate")
+    (tmp_path / "boxes.txt").write_text("".join(name + row for name in ("table", "table", "desk", "sofa")))
+    xyxy = seen.detections.xyxy[0]
+    found = Detections(np.array([xyxy, xyxy / 2]), np.array([0, 1]), np.ones(2))
+    source = SimpleNamespace(classes=["dining table", "couch"], find=lambda *_: (found, 0))
+    replay = Replay(read_folder(tmp_path), source, Scene())
+    scores = score(replay, *replay)
+    assert sorted((name, found, iou > 0.5) for name, found, iou in scores) == [
+        ("sofa", False, False),
+        ("table", False, False),
+        ("table", True, True),
+    ]
+    *_, everything, only_found = map(str.split, totals(scores).splitlines())
+    assert (everything[1:3], only_found[3:5]) == (["3", "33.3%"], ["1", "100.0%"])
+
+
+def test_a_users_size_completes_a_box(tmp_path, capsys):
+    write_sun_frame(tmp_path, bed_end())
+    (tmp_path / "sizes.csv").write_text("# metres\nWooden_Crate,1.5,2.0,0.6\ncrat 1 1 1\n")
+    (plain,) = lift(tmp_path, tmp_path / "out")[0]["objects"]
+    (sized,) = lift(tmp_path, tmp_path / "out", "--sizes", tmp_path / "sizes.csv")[0]["objects"]
+    assert plain["size"][1] < 1.2 < sized["size"][1]
+    assert "no class named 'crat'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "row", ["crate 60 40 50", "crate 0.6 0.4", "0.6 0.4 0.5", "crate 0.6 nan 0.5", "crate 1 0 1"]
+)
+def test_a_bad_size_is_named(folder, tmp_path, row):
+    (tmp_path / "sizes.txt").write_text(f"stool 0.4 0.4 0.5\n{row}\n")
+    with pytest.raises(SystemExit, match=r"sizes\.txt, line 2 .* in metres"):
+        lift(folder, tmp_path / "out", "--sizes", tmp_path / "sizes.txt")
+
+
+def test_real_rooms_meet_the_targets(real_data, tmp_path, capsys):
+    main(["lift", str(real_data / "rgbd/rooms"), "--out", str(tmp_path)])
+    name, count, quarter, half, _ = capsys.readouterr().out.splitlines()[-2].replace("%", "").split()
+    assert (name, count) == ("all", "210")
+    assert float(quarter) >= 75 and float(half) >= 42
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from oric_lightning.depth.geometry import Box3D, Camera, DepthFrame
-from oric_lightning.depth.level import find_up, levelling
+from oric_lightning.depth.room import Room, find_up, levelling
 from tests.depth.rendered import HEIGHT, INTRINSICS, WIDTH, look, record
 
 CAMERA = Camera.from_matrix(INTRINSICS, WIDTH, HEIGHT, look([0, 0, 1], [1, 0, 1]))
@@ -22,6 +22,7 @@ def test_iou_agrees_with_counting_random_points(seed):
     points = rng.uniform(-1.2, 1.2, (200_000, 3))
     in_a, in_b = contains(a, points), contains(b, points)
     assert a.iou(b) == pytest.approx((in_a & in_b).sum() / (in_a | in_b).sum(), abs=0.015)
+    assert (a.holds(points, 0) == in_a).all()
     assert a.iou(a) == pytest.approx(1, abs=1e-4)
     assert a.iou(Box3D(a.centre + 5, a.size, 0)) == 0
 
@@ -49,6 +50,14 @@ def test_projection_is_the_pinhole_model_and_unprojection_undoes_it():
 )
 def test_view_frustum(centre, size, in_view):
     assert (CAMERA.outline(Box3D(np.array(centre, float), np.array(size, float), 0)) is not None) == in_view
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_floor_and_the_walls_directions_are_found(seed):
+    truth, steps = record(seed, "towards", 1)
+    room = Room.of(steps[0][1])
+    assert room.floor == pytest.approx(0, abs=0.03)
+    assert np.cos(4 * (room.heading - truth.walls.heading)) > np.cos(4 * np.deg2rad(5))
 
 
 @pytest.mark.parametrize("seed", range(3))

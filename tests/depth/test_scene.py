@@ -2,19 +2,33 @@ import numpy as np
 import pytest
 
 from oric_lightning.depth.geometry import Box3D, DepthFrame
-from oric_lightning.depth.lift import align
+from oric_lightning.depth.rays import align
 from oric_lightning.depth.scene import VIEWS, Scene, blur_outside
+from oric_lightning.depth.sizes import SIZES, usual_sizes
 from oric_lightning.runtime.detections import Detections
+from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.images import encode_jpeg
 from tests.depth.rendered import PATTERNS, Room, look, record, shoot
 
 WALLS = Box3D(np.array([0, 0, 1.4]), np.array([6, 6, 2.8]), 0.3)
 CRATE = Box3D(np.array([0, 0, 0.25]), np.array([0.7, 0.4, 0.5]), 0.6)
 ROOM = Room(WALLS, [("box", CRATE)])
+BED = Box3D(np.array([0, 0, 0.3]), np.array([2, 1.5, 0.6]), WALLS.heading)
 
 
 def shot(position=(1.5, 0.5, 1.5), target=(0, 0, 0.3), room=ROOM):
     return shoot(room, look(position, target), np.random.default_rng(0))
+
+
+def bed_end():
+    """The picture's edge cuts off most of the bed."""
+    return shot((2, 1.5, 1.4), (-1, 1.5, 0.4), Room(WALLS, [("box", BED)]))
+
+
+def lifted(seen, *classes):
+    """The box of the room's first object. Each object's class number is its index."""
+    found = Scene(classes=classes).add(seen.frame, seen.detections._replace(class_id=np.array(seen.shown)))
+    return found[seen.shown.index(0)].box
 
 
 def test_one_view_gives_the_centre_size_heading_and_support():
@@ -57,6 +71,51 @@ def test_a_thing_on_the_wall_stays_off_the_floor():
     seen = shot((0.5, 1, 1.5), hung.centre, Room(WALLS, [("box", hung)]))
     (item,) = Scene().add(seen.frame, seen.detections)
     assert item.box.corners()[0, 2] == pytest.approx(0.7, abs=0.06)
+
+
+def test_a_known_class_is_completed_beyond_the_picture():
+    assert lifted(bed_end(), "bed").iou(BED) > max(0.7, lifted(bed_end()).iou(BED) + 0.1)
+
+
+def test_a_bed_top_is_not_taken_for_the_floor():
+    seen = shot((1.2, 0.4, 1.4), (-2, -0.6, 1.1), Room(WALLS, [("box", BED)]))
+    assert lifted(seen, "bed").iou(BED) > 0.7
+
+
+def test_what_is_seen_overrules_the_usual_size():
+    toy = Box3D(np.array([0, 0, 0.79]), np.array([0.3, 0.2, 0.1]), 0.5)
+    table = Box3D(np.array([0, 0, 0.37]), np.array([1.3, 0.8, 0.74]), 0.2)
+    seen = shot((0.9, 0.3, 1.3), toy.centre, Room(WALLS, [("box", toy), ("table", table)]))
+    assert lifted(seen, "bed", "table").iou(toy) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("centre", "size"), [((0, 0, 0.01), (1.5, 1, 0.02)), ((*WALLS.axes[:2, 0] * 2.99, 1.4), (0.02, 0.8, 0.6))]
+)
+def test_a_rug_or_a_poster_stays_flat(centre, size):
+    flat = Box3D(np.array(centre), np.array(size), WALLS.heading)
+    box = lifted(shot((1, 1.5, 1.5), centre, Room(WALLS, [("box", flat)])))
+    assert box.size.min() < 0.1
+    offset = abs((box.centre - centre) @ flat.axes)
+    assert (offset < flat.size / 2 + 0.03).all()
+
+
+def test_nan_for_no_reading_gives_the_same_box():
+    seen = shot()
+    holed = DepthFrame(np.where(seen.frame.depth > 0, seen.frame.depth, np.nan), seen.frame.camera)
+    assert lifted(seen._replace(frame=holed)).iou(lifted(seen)) > 0.99
+
+
+def test_sizes_are_found_by_name_and_the_users_come_first():
+    classes = ["Couch", "night_stand", "dining table", "table", "gizmo"]
+    assert usual_sizes(classes, {"Dining-Table": (1, 2, 0.7), "table": (1, 1, 1)}) == {
+        0: SIZES["sofa"],
+        1: SIZES["night stand"],
+        2: (2, 1, 0.7),
+        3: (1, 1, 1),
+    }
+    with pytest.raises(InputError, match="in metres"):
+        Scene(sizes={"crate": (60, 40, 50)})
 
 
 @pytest.mark.parametrize("moved", [False, True])

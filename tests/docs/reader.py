@@ -9,13 +9,14 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from datamodules.demo import demo_detector, write_demo
 from oric_lightning.cli.main import main
 from oric_lightning.depth import geometry, scene
-from tests.depth.rendered import HEIGHT, INTRINSICS, WIDTH
+from tests.depth.rendered import CLASSES, HEIGHT, INTRINSICS, WIDTH
 from tests.depth.test_scene import shot
 from tests.docs.pages import ROOT, blocks, commands, write_named_files
 
@@ -104,6 +105,9 @@ def run_depth_sketch(page):
         "pose": seen.frame.camera.pose,
         "latest_frame": seen.frame,
         "detections": seen.detections,
+        "class_names": ["crate"] * len(CLASSES),
+        "picture": np.zeros((HEIGHT, WIDTH, 3), np.uint8),
+        "detect": lambda picture: seen.detections,
     }
     names = vars(scene) | vars(geometry) | given
     exec(compile(blocks(page, "python")[0], page.name, "exec"), names)
