@@ -16,7 +16,7 @@ from .frames import Frame, Source
 log = logging.getLogger(__name__)
 
 SILENT_SECONDS = 10.0  # without a frame, after which a network camera is opened again
-RETRY_SECONDS = 0.5
+RETRY_SECONDS, SLOWEST_RETRY_SECONDS = 0.5, 5.0
 _MAX_CATCH_UP_SECONDS = 1.0
 _MAX_DAMAGED_RUN = 3  # frames
 _DECODER_THREADS = 4  # each one holds back a frame
@@ -123,14 +123,16 @@ class Camera:
 
     def frames(self) -> Iterator[Frame | None]:
         """None stands for each attempt that gave no frame."""
-        away = False
+        away_since = None
         try:
             while True:
-                if (yield from self._connected(away)) or not away:
+                if (yield from self._connected(away_since is not None)) or away_since is None:
                     log.warning("Camera %s stopped after %d frames. Reconnecting.", self.label, self._given)
-                away = True
+                    away_since = time.monotonic()
                 self.capture.release()
-                time.sleep(RETRY_SECONDS)
+                time.sleep(
+                    min(max((time.monotonic() - away_since) / 20, RETRY_SECONDS), SLOWEST_RETRY_SECONDS)
+                )
                 yield None
                 self._open()
         finally:

@@ -76,10 +76,14 @@ class Link:
         self,
         payload: Callable[[], Payload],
         settle: Settle | None,
+        arrived: float | None = None,
         live: bool = False,
         must_go_on: Callable[[], bool] = lambda: False,
     ) -> Attempt:
-        """Start to send a frame. Unless it is `live`, wait for a server that is slow but answers."""
+        """Start to send a frame. Unless it is `live`, wait for a server that is slow but answers.
+
+        The deadline of a camera's frame runs from when it `arrived`, but the server gets at least half of it.
+        """
         if self._client is None:  # a rehearsal, which spends the budget as if the frame had gone
             return Attempt(0.0, ServerError("skipped", "No server was given."))
         with self.changed:
@@ -97,7 +101,9 @@ class Link:
             self._sending += 1
             attempt.sent_bytes = len(made.data)
             # A stalled server is tried with one frame at a time, and that frame does not wait.
-            attempt.deadline = None if self._stalled else time.monotonic() + self.limits.deadline
+            if not self._stalled:
+                now, deadline = time.monotonic(), self.limits.deadline
+                attempt.deadline = max((arrived or now) + deadline, now + deadline / 2)
             arguments = (self._client, attempt, made, settle, self._sending)
         threading.Thread(target=self._exchange, args=arguments, name="send", daemon=True).start()
         return attempt

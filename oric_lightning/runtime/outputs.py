@@ -139,10 +139,10 @@ class Annotations:
                 raise InputError(
                     f"{self._path}: OpenCV cannot write this video. Check the disk, or give a folder."
                 )
-        self._written += 1
-        # The writer drops a frame of any other size. Only a recent one tells of a failure.
+        # The writer drops a frame of any other size. Only a recent OpenCV tells of a failure.
         if self._video.write(cv2.resize(canvas, self._size)) is False:
             raise self._cut_short()
+        self._written += 1
 
     def close(self) -> None:
         if self._video is None:

@@ -175,7 +175,9 @@ class Stream:
 def _start(job: Job, link: Link, live: bool, stopping: Callable[[], bool]) -> Attempt | None:
     if not job.offload or job.frame.error is not None:
         return None
-    return link.send(lambda: job.payload or job.frame.payload(), job.settle, live, stopping)
+    return link.send(
+        lambda: job.payload or job.frame.payload(), job.settle, job.frame.arrived, live, stopping
+    )
 
 
 def _result(job: Job, attempt: Attempt | None) -> Result:

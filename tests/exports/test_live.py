@@ -95,4 +95,4 @@ def test_results_do_not_grow_old_behind_a_stalled_server_and_a_slow_caller(saved
         server.process.send_signal(signal.SIGSTOP)
         frames, ages = zip(*(seen for seen in watch(results, 3.5) if not time.sleep(0.2)), strict=True)
     assert_all_counted([first, *frames])
-    assert 1 <= max(ages) < 2.5 and ages[-1] < 1
+    assert 0.9 < max(ages) < 2.5 and ages[-1] < 1
