@@ -23,7 +23,7 @@ Settle = Callable[[bool], None]  # told whether a chosen frame really left the d
 
 @dataclass(frozen=True)
 class Limits:
-    deadline: float = 2.0  # seconds from sending a frame to giving up on it
+    deadline: float = 2.0  # seconds from sending a frame, or from its arrival, to giving up on it
     connections: int = 4  # frames at the server at once
     frames: int = 64  # frames waiting to be handed out
     nbytes: int = 256_000_000  # their pixels and payloads
