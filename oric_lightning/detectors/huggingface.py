@@ -72,8 +72,9 @@ class HuggingFaceDetector(ResizingDetector):
         from torch import nn
         from transformers import AutoModelForObjectDetection
 
+        # Kernels are code that newer versions would fetch from the Hub.
         model, report = self._read(
-            AutoModelForObjectDetection, use_safetensors=True, output_loading_info=True
+            AutoModelForObjectDetection, use_safetensors=True, use_kernels=False, output_loading_info=True
         )
         if missing := report["missing_keys"]:  # transformers would fill them at random
             raise InputError(

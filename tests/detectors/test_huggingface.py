@@ -17,7 +17,7 @@ def transformers():
 
 
 def assert_matches_library(transformers, detector, folder, images):
-    model = transformers.AutoModelForObjectDetection.from_pretrained(folder)
+    model = transformers.AutoModelForObjectDetection.from_pretrained(folder, use_kernels=False)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
     output = detector.detect(images, ["backbone"])
     for found, image in zip(output.detections, images, strict=True):

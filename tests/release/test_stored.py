@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from oric_lightning.cli.main import main
 from oric_lightning.detectors.description import Description
+from oric_lightning.experiment.released import migrated
 from oric_lightning.runtime.bundle import read_manifest
 from tests.release import results
 from tests.release.archive import stored_files
@@ -85,6 +87,20 @@ def test_a_moved_run_exports_over_its_old_bundle_and_gives_the_same(name, stored
         assert manifest["weak"]["cut"] == earlier["weak"]["cut"]
     elif name != "saved":
         assert Description.from_json(manifest["strong"]).rebuild("strong").imgsz == 160
+
+
+def test_old_settings_give_nested_detectors_and_paths_from_their_working_folder(stored, monkeypatch):
+    config = torch.load("runs/boxset/model.ckpt")["config"] | {"working_dir": str(stored)}
+    config["strong"] = {
+        "_target_": "oric_lightning.detectors.tiled.TiledDetector",
+        "detector": config["weak"],
+    }
+    config["data"]["class_map"] = {"a": None}
+    monkeypatch.chdir("runs")
+    keys = migrated(config)
+    weak, strong = (Description.from_json(one).rebuild(role) for role, one in keys["detectors"].items())
+    assert weak.weights_file == strong.detector.weights_file == stored / "tiny.safetensors"
+    assert keys["class_map"] == {"a": None}
 
 
 def test_a_run_folder_feeds_the_policy_study(stored, capsys):
