@@ -23,6 +23,7 @@ from oric_lightning.runtime.detections import Detections
 
 SECTOR = np.deg2rad([20, 10])  # of bearing and elevation: an object keeps the latest view from each
 VIEWS = 18  # at most, for one object
+SAME = 0.7  # of a view's points in a cached box, for that box to stand in for a fresh search
 POINTS = 64  # of each view, that show later whether the object is still there
 BLOCKS = (40, 30)  # columns and rows of the map of what is new
 KEY_FRAMES = 64  # remembered, at most
@@ -116,10 +117,8 @@ class Scene:
         for row in np.argsort(areas, kind="stable"):
             if (own := rays[row]) is not None:
                 taken = [item.box for item in compress(lifted, beside[row]) if item]
-                view, class_id = (
-                    view_of(own, frame.camera.position, room, taken),
-                    int(detections.class_id[row]),
-                )
+                view = view_of(own, frame.camera.position, room, taken)
+                class_id = int(detections.class_id[row])
                 others = [item for item in self.objects if item.class_id == class_id and item not in lifted]
                 lifted[row] = self._merge(view, frame.camera, others, class_id, float(detections.score[row]))
         # A stray box would otherwise stay for good, because the surface under it is real.
@@ -136,9 +135,10 @@ class Scene:
     def _merge(
         self, view: View, camera: Camera, others: list[SceneObject], class_id: int, score: float
     ) -> SceneObject:
-        usual = self._sizes.get(class_id)
-        box = rough_box(view, usual)
-        held = box.holds(view.points, view.setting.error)
+        usual, error = self._sizes.get(class_id), view.setting.error
+        known = (item.box for item in others if item.box.holds(view.points, error).mean() > SAME)
+        box = next(known, None) or rough_box(view, usual)
+        held = box.holds(view.points, error)
         points = view.points[held] if held.any() else view.points
         view = view._replace(points=points[np.arange(POINTS) * len(points) // POINTS])
         item = min(others, key=lambda other: _separation(box, other.box), default=None)
@@ -149,7 +149,7 @@ class Scene:
         sector = item.sector(camera)
         item.views.pop(sector, None)
         item.views = dict([*item.views.items(), (sector, view)][-VIEWS:])
-        item.box = fit_box(list(item.views.values()), usual, [box, item.box])
+        item.box = fit_box(list(item.views.values()), usual, list(dict.fromkeys([box, item.box])))
         item.score = max(item.score, score)
         item.credit += CREDIT
         return item
