@@ -72,7 +72,8 @@ def names_in(folder: Path) -> tuple[str, ...] | None:
 
 
 def _from_yaml(file: Path, images: Path | None, asked: str | None) -> Layout:
-    chosen = choose_split(dataset_yaml.splits(file, asked), asked, file)
+    keys = dataset_yaml.splits(file, asked)
+    chosen = ["val"] if asked is None and "val" in keys else choose_split(keys, asked, file)
     labels, listed, notes = dataset_yaml.split_files(file, chosen)
     if images is not None:
         wanted, given = set(map(stem, listed)), _images_of(Path(os.path.commonpath(labels)), images)
@@ -225,7 +226,7 @@ def _images_of_document(file: Path, images: Path | None) -> list[str]:
         return _given_images(_mirror(images, split) or images)
     here = file.absolute().parent
     root = here.parent if (_label_folder(here) or (0,))[0] == len(here.parts) - 1 else here
-    tops = [folder for name in ("images", "data") for folder in children(root, name)]
+    tops = children(root, "images|data" if file.stem == "labels" else "images")  # FiftyOne's names
     for folder in (*(_mirror(top, split) for top in (root, *tops)), *tops):
         if folder and (files := find_images(folder)):
             return files

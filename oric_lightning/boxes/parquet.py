@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,11 @@ FORMAT_VERSION = 1
 CORNERS = ("x1", "y1", "x2", "y2")
 COLUMNS = ("image", "class_id", *CORNERS, "score")
 _METADATA_KEY = b"oric"
+
+
+class _Metadata(msgspec.Struct):
+    version: int = FORMAT_VERSION
+    classes: list[str] | None = None
 
 
 def write_parquet(boxes: Boxes, path: str | Path) -> None:
@@ -36,22 +42,24 @@ def read_outputs(file: Path) -> Rows:
             raise InputError(f"{file} has no column {missing[0]!r}; expected {','.join(COLUMNS)}.")
         images = table["image"].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
         class_id, *corners, score = (table[name].cast(pa.float64()).to_numpy() for name in COLUMNS[1:])
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{file}: expected a Parquet table of {','.join(COLUMNS)} ({error}).") from None
-    ours = json.loads((table.schema.metadata or {}).get(_METADATA_KEY, "{}"))
-    if ours.get("version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(f"{file} has format version {ours['version']}; upgrade oric-lightning to read it.")
+        ours = msgspec.json.decode((table.schema.metadata or {}).get(_METADATA_KEY, b"{}"), type=_Metadata)
+        ids = images.dictionary.to_pylist()
+    except (pa.ArrowException, OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{file}: expected a Parquet table of {','.join(COLUMNS)} ({cause}).") from None
+    if ours.version > FORMAT_VERSION:
+        raise InputError(f"{file} has format version {ours.version}; upgrade oric-lightning to read it.")
     rows = Rows(
         file,
         "Parquet",
         "`x1 y1 x2 y2`, normalised",
         lambda row: f"{file}, row {row + 1}",
-        images.dictionary.to_pylist(),
+        ids,
         images.indices.to_numpy(),
         class_id,
         np.column_stack(corners),
         in_pixels=False,
-        names=ours.get("classes"),
+        names=ours.classes,
         score=score,
     )
     rows.refuse(

@@ -38,7 +38,8 @@ def choose_split(
             f"{source} has no splits, so there is no {asked!r} to read. Remove data.split to read all of it."
         )
     for wanted in defaults if asked is None else [asked]:
-        if fitting := [name for name in names if _words(wanted) in _words(name)]:
+        plain = [name for name in names if _words(wanted) == _words(name)]
+        if fitting := plain or [name for name in names if _words(wanted) in _words(name)]:
             break
     if len(fitting) == 1:
         return fitting

@@ -25,8 +25,9 @@ def read_outputs(source: Source) -> Rows:
 def _load(file: str) -> np.ndarray:
     try:
         array = np.atleast_2d(np.load(file, allow_pickle=False)).astype(np.float64)
-    except (OSError, ValueError, EOFError, TypeError) as error:
-        raise InputError(f"{file}: expected an array of numbers saved by numpy.save ({error}).") from None
+    except Exception as error:  # the header is parsed as Python, so a damaged one raises many types
+        cause = " ".join(str(error).split())
+        raise InputError(f"{file}: expected an array of numbers saved by numpy.save ({cause}).") from None
     if array.size and array.shape[1:] != (6,):
         raise InputError(f"{file}: expected rows of `{yolo.OUTPUT}`, got an array of shape {array.shape}.")
     return array.reshape(-1, 6)
