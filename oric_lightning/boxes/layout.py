@@ -91,7 +91,7 @@ def _label_files(path: Path) -> tuple[known.Format, list[str]]:
             if subfolders and not format.whole:
                 labels = image_lists.without_lists(find_files(path, [format.suffix]))
             return format, labels
-        faulty = faulty or known.best_guess(files, only=path.is_file())
+        faulty = faulty or known.best_guess(files)
     if faulty is None:
         raise InputError(
             f"data.labels: found no labels at {path}. Expected YOLO .txt or VOC .xml files, a COCO .json "

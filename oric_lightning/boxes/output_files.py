@@ -60,7 +60,9 @@ def _read_file(source: Source, stated: known.Format | None) -> Rows:
 
 
 def _text_format(files: list[str], dataset: Dataset) -> known.Format:
-    format, stems = known.recognise(files) or known.YOLO, [stem(file) for file in files]
+    stems = [stem(file) for file in files]
+    of_clips = {clip.name for clip in dataset.frames.clips} >= set(stems)
+    format = known.recognise(files) or (known.MOT if of_clips else known.YOLO)  # the files may be empty
     if not format.per_clip and not set(stems) & set(dataset.labels.images):
         names = [name for name in stems if not name.isdecimal()]
         classes = () if is_numbered(dataset.labels.classes) else dataset.labels.classes

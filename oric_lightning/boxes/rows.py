@@ -135,9 +135,11 @@ def factorise(values: Sequence[Key]) -> tuple[list[Key], np.ndarray]:
 
 def in_order(names: Sequence[str], listed: Iterable[str] = ()) -> tuple[list[str], np.ndarray]:
     """The classes, as listed and then in alphabetical order, and each name's index among them."""
-    first = [*dict.fromkeys(filter(None, map(str.strip, listed))), *sorted(set(names))]
-    classes, index = factorise([*first, *names])
-    return classes, index[len(first) :]
+    spellings, index = factorise(names)
+    plain = [" ".join(name.split()) for name in spellings]  # typed names bring no-break spaces
+    first = [*filter(None, (" ".join(name.split()) for name in listed)), *sorted(plain)]
+    classes, place = factorise([*first, *plain])
+    return classes, place[len(first) :][index]
 
 
 def from_sizes(boxes: np.ndarray) -> np.ndarray:
@@ -146,7 +148,7 @@ def from_sizes(boxes: np.ndarray) -> np.ndarray:
 
 
 def stated_sizes(sizes: Iterable[tuple[object, object]]) -> np.ndarray:
-    """Each (width, height), with NaN for a value that is absent, 0 or no number."""
+    """Each (width, height), or NaN where either is absent, 0 or no number."""
 
     def number(value: Any) -> float:
         try:
@@ -155,7 +157,7 @@ def stated_sizes(sizes: Iterable[tuple[object, object]]) -> np.ndarray:
             return 0.0
 
     values = np.array([(number(width), number(height)) for width, height in sizes]).reshape(-1, 2)
-    return np.where((values >= 1) & np.isfinite(values), values, np.nan)
+    return np.where(((values >= 1) & np.isfinite(values)).all(1, keepdims=True), values, np.nan)
 
 
 def furthest_reach(tables: Iterable[Rows]) -> tuple[np.ndarray, str]:

@@ -330,6 +330,11 @@ def test_a_faulty_voc_object_names_its_line(labels, box, message):
         labels({"a.xml": voc_xml([("cat", (1, 1, 20, 20), ""), ("cat", box, "")])})
 
 
+def test_a_no_break_space_does_not_split_a_class(labels):
+    objects = [(name, (1, 1, 20, 20 + at), "") for at, name in enumerate(("stop sign", "stop\xa0sign"))]
+    assert labels({"a.xml": voc_xml(objects)}).labels.classes == ("stop sign",)
+
+
 def test_voc_with_width_0_takes_the_size_from_the_image(labels, tmp_path):
     files = {"a.xml": voc_xml([("cat", (32, 16, 96, 48), "")], size=(0, 0))}
     with pytest.raises(InputError, match=r"a\.xml: .*data\.images"):

@@ -254,11 +254,21 @@ def test_the_user_can_say_which_frames_are_labelled(footage, videos, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("row", "message"), [("1.5,1,9,9,20,20,1", "whole frame number"), ("2,1,9,9", "got 4")]
+    ("row", "message"),
+    [
+        ("1.5,1,9,9,20,20,1", "whole frame number"),
+        ("2,1,9,9", "got 4"),
+        ("2,1,,9,20,20,1", "as many numbers"),
+    ],
 )
 def test_a_faulty_row_names_its_line(row, message, tmp_path):
     with pytest.raises(InputError, match=rf"a\.txt, line 3 .*{message}"):
         read_labels(write(tmp_path / "a.txt", "1,1,9,9,20,20,1\n" * 2 + row))
+
+
+def test_empty_files_are_a_detector_that_found_nothing(footage, tmp_path):
+    dataset = footage(save("mot", tables(0), tmp_path / "labels"))
+    assert not len(read_outputs(save("mot", {name: [] for name in LENGTHS}, tmp_path / "out"), dataset).boxes)
 
 
 def test_labels_for_a_longer_video_are_noted(footage, videos, tmp_path):

@@ -184,20 +184,16 @@ def labels_among(files: Sequence[str]) -> tuple[Format, list[str]] | None:
     return next(iter(each), None)
 
 
-def best_guess(files: Sequence[str], only: bool) -> tuple[Format, list[str]] | None:
-    """For files that are not labels which we read: the format whose reader, or advice, says why."""
+def best_guess(files: Sequence[str]) -> tuple[Format, list[str]] | None:
+    """For files that are not labels which we read: the format whose advice, or whose reader, says why."""
     for suffix in SUFFIXES:
-        if found := _with_suffix(files, suffix):
-            usual = {".txt": YOLO, ".xml": VOC, ".json": COCO if only else None}.get(suffix)
-            # One table among several may hold the boxes.
-            format = (
-                recognise(found)
-                if usual
-                else next(filter(None, (recognise([f]) for f in found[:_SAMPLE])), None)
-            )
-            if format := usual if format in (None, _YOLO_OUTPUTS) else format:
-                return format, found
-    return None
+        found = _with_suffix(files, suffix)
+        samples = [found] if suffix in (".txt", ".xml") else [[file] for file in found[:_SAMPLE]]
+        for sample in filter(None, samples):
+            if (format := recognise(sample)) and format is not _YOLO_OUTPUTS:
+                return format, sample
+    guesses = ((format, _with_suffix(files, format.suffix)) for format in (VOC, YOLO, COCO))
+    return next((guess for guess in guesses if guess[1]), None)
 
 
 def are_outputs(files: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from oric_lightning.boxes.formats.source import Source
 from oric_lightning.boxes.rows import Rows, in_order, skipped_shapes, stated_sizes
 from oric_lightning.runtime.errors import InputError
 
-_WITH_AREA = (None, "rectangle", "oriented_rectangle", "rotation", "polygon", "circle", "mask")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 class _Shape(msgspec.Struct, gc=False):
@@ -34,13 +34,13 @@ def read_labels(source: Source) -> Rows:
         image = load_json(file, _Image, "LabelMe")
         sizes.append((image.image_width or 0, image.image_height or 0))
         for number, shape in enumerate(image.shapes, 1):
-            if shape.shape_type not in _WITH_AREA:
-                skipped.append(shape.shape_type)
+            if shape.shape_type in _WITHOUT_AREA:
+                skipped.append(str(shape.shape_type))
                 continue
             if len(shape.points) < 2 or not shape.label.strip():
                 raise InputError(f"{file}, shape {number}: expected a label and at least two points.")
             places.append((index, number))
-            names.append(shape.label.strip())
+            names.append(shape.label)
             corners.append(_corners(shape))
     classes, class_id = in_order(names)
     return Rows(

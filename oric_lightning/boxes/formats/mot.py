@@ -15,6 +15,7 @@ from oric_lightning.boxes.formats.text import Lines
 from oric_lightning.boxes.formats.tracks import clip_of, in_clips
 from oric_lightning.boxes.rows import Rows, from_sizes
 from oric_lightning.boxes.table import Kind
+from oric_lightning.runtime.errors import InputError
 
 ROW = "frame,id,left,top,width,height,confidence"
 PERSON = "person"
@@ -58,6 +59,11 @@ def _rows(source: Source, files: Sequence[str]) -> tuple[Rows, np.ndarray]:
     """The boxes, and the four columns after them."""
     lines = Lines(files)
     values = lines.table((6, 10), ROW)
+    # An empty cell would move the numbers after it.
+    width = np.count_nonzero(~np.isnan(values), axis=1)
+    if len(odd := np.flatnonzero((np.diff(width) != 0) & (np.diff(lines.file_index) == 0))):
+        row = odd[0] + (width[odd[0] + 1] < width[odd[0]])
+        raise InputError(f"{lines.where(row)}: expected as many numbers as the file's other rows have.")
     from_zero = set(lines.file_index[values[:, 0] == 0].tolist())
     clips = [clip_of(file, first=int(index not in from_zero)) for index, file in enumerate(lines.files)]
     rows = Rows(

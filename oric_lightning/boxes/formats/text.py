@@ -14,6 +14,7 @@ from oric_lightning.runtime.errors import InputError
 
 _SPACED_NUMBERS = re.compile(r'\d"?[ \t;]+"?-?\d|\d","-?\d')
 _DECIMAL = re.compile(r"-?\d+\.\d+")
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # and not a spreadsheet's #DIV/0!
 _TO_SPACES = str.maketrans(',;"', "   ")
 
 
@@ -121,7 +122,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _with_spaces(line: str) -> str:
-    if line.lstrip().startswith("#"):
+    if _COMMENT.match(line):
         return ""
     if "." not in line and _SPACED_NUMBERS.search(line):
         # Something else parts the fields, so a comma between digits is a decimal comma.

@@ -35,7 +35,7 @@ def clip_of(file: str, first: int) -> ListedClip:
         return ListedClip(clip_path(path.with_suffix("")), first)
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     with suppress(configparser.Error, ValueError, LookupError):
-        parser.read_string(read_text(found[0]))
+        parser.read_file(read_text(found[0]).splitlines())
         stated = parser["Sequence"]
         [size] = stated_sizes([(stated.get("imWidth"), stated.get("imHeight"))])
         length, fps = stated.getint("seqLength", 0), stated.getfloat("frameRate", 0)

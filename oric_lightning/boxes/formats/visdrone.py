@@ -42,7 +42,7 @@ def named(rows: Rows, given: Sequence[str] | None) -> Rows:
 
 def _rows(source: Source) -> tuple[Rows, np.ndarray]:
     lines = Lines(source.files)
-    values = lines.table((6, 8), ROW)
+    values = lines.table((8, 8), ROW)
     rows = Rows(
         source.path,
         "VisDrone",
