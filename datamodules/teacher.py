@@ -7,7 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
+from oric_lightning.runtime.rules import blend
+
+DRAWS = 8  # one draw is noisy, so what trains is the mean of several
 
 
 def draw_labels(strong: Boxes, seed: int = 0) -> Boxes:
@@ -18,6 +22,15 @@ def draw_labels(strong: Boxes, seed: int = 0) -> Boxes:
     """
     kept = strong.where(_luck(strong, seed) < 1 - (1 - strong.score.clip(0, 1)) ** 2)
     return replace(kept, score=np.ones(len(kept)))
+
+
+def reward_draws(pair: Pair) -> list[Pair]:
+    """The pair with each of the draws that rewards are measured on.
+
+    They come from both detectors' vote, so that losing a weak box which the teacher lacks has a price.
+    """
+    voted = Boxes.by_image(blend, pair.weak, pair.strong)
+    return [replace(pair, labels=draw_labels(voted, seed)) for seed in range(DRAWS)]
 
 
 def _luck(boxes: Boxes, seed: int) -> np.ndarray:

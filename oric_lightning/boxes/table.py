@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -95,6 +95,13 @@ class Boxes:
         owner = np.repeat(np.arange(len(images)), [len(found.score) for found in detections])
         xyxy, class_id, score = map(np.concatenate, zip(Detections.empty(), *detections, strict=True))
         return cls.from_rows(images, classes, owner, xyxy, class_id, score)
+
+    @classmethod
+    def by_image(cls, rule: Callable[..., Detections], *tables: Boxes) -> Boxes:
+        """What the rule makes of each image's boxes, given one `Detections` from each table."""
+        images, classes = tables[0].images, tables[0].classes
+        found = [rule(*(table.detections(index) for table in tables)) for index in range(len(images))]
+        return cls.from_detections(images, classes, found)
 
     def __len__(self) -> int:
         """The number of boxes."""

@@ -17,15 +17,14 @@ def main(arguments: Sequence[str]) -> None:
 def check(config: DictConfig) -> None:
     from datamodules.check_picture import write_picture
     from datamodules.checks import PROBLEM, WARNING
-    from oric_lightning.metrics import mean_average_precision
+    from oric_lightning.experiment.yardstick import Yardstick
 
     metric, strict = build(config.metric), config.data.get("strict", True)
     OmegaConf.update(config, "data.strict", False, force_add=True)  # a problem is when the picture helps most
     pair, _ = build_pair(config, notes_to=sys.stdout)
-    weak, strong = (mean_average_precision(boxes, pair.labels, metric) for boxes in (pair.weak, pair.strong))
-    if strong <= weak:
-        print(f"{WARNING}: The strong detector is no better than the weak one, so gain is undefined.")
-    print(f"{metric} on {len(pair):,} images: weak {weak:.4f}, strong {strong:.4f}")
+    yardstick = Yardstick(pair, metric)
+    warning = yardstick.futility and f"{WARNING}: {yardstick.futility}"
+    print(*filter(None, (warning, yardstick.headline, yardstick.caveat)), sep="\n")
     path = run_dir() / "check.jpg"
     write_picture(pair, path)
     print(f"Picture: {path}")

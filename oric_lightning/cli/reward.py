@@ -15,16 +15,15 @@ def main(arguments: Sequence[str]) -> None:
 
 def write_rewards(config: DictConfig) -> None:
     from oric_lightning.experiment.tables import write_table
-    from oric_lightning.metrics import Ranking
+    from oric_lightning.experiment.yardstick import Yardstick
 
     metric, reward = build(config.metric), build(config.reward)
     pair, _ = build_pair(config)
-    ranking = Ranking(pair.labels, pair.weak, pair.strong, metric)
+    yardstick = Yardstick(pair, metric)
     path = run_dir() / "rewards.csv"
-    write_table(path, pair.labels.images, reward=reward(ranking, config.seed))
+    write_table(path, pair.labels.images, reward=reward(yardstick.trained_on, config.seed))
 
-    weak, strong = ranking.extremes()
-    print(f"{metric} on {len(pair):,} images: weak {weak:.4f}, strong {strong:.4f}")
+    print(*filter(None, (yardstick.futility, yardstick.headline, yardstick.caveat)), sep="\n")
     if len(pair) <= reward.context:
         print(f"The context holds {len(pair) - 1} images, not {reward.context}: there are no more.")
     print(f"Rewards: {path}")

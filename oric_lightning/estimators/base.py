@@ -26,10 +26,13 @@ class TrainingFold:
     fit: np.ndarray  # the images to train on
     holdout: np.ndarray  # the others: they choose the stopping epoch and set the thresholds
     seed: int
+    draws: tuple[TrainingFold, ...] = ()  # under a teacher: this fold for each draw of the labels
 
     @cached_property
     def class_counts(self) -> np.ndarray:
         """Objects per class."""
+        if self.draws:
+            return np.mean([draw.class_counts for draw in self.draws], axis=0)
         return np.bincount(self.ranking.objects.class_id, minlength=len(self.pair.labels.classes))
 
 

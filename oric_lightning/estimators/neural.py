@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -40,7 +40,7 @@ class NeuralEstimator(Estimator):
         self.scorer = Scorer(network, self.loss.squashes)
 
         arguments = (
-            box_inputs(network, seen.weak) | self.targets(fold),
+            box_inputs(network, seen.weak) | over_draws(self.targets, fold),
             fold.fit,
             fold.holdout,
             self.schedule.batch_size,
@@ -71,6 +71,17 @@ def score_images(scorer: Scorer, observations: Observations) -> np.ndarray:
         for rows in torch.arange(len(observations)).split(CHUNK)
     ]
     return torch.cat(scores).double().numpy()
+
+
+def over_draws(targets: Callable[[TrainingFold], dict[str, Tensor]], fold: TrainingFold) -> dict[str, Tensor]:
+    """The fold's targets: under a teacher, their mean over the draws of the labels."""
+    first, *others = map(targets, fold.draws or [fold])
+    return {
+        name: sum((other[name] for other in others), column) / (1 + len(others))
+        if column.is_floating_point()
+        else column
+        for name, column in first.items()
+    }
 
 
 def packed(boxes: Boxes, size: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from datamodules.folds import assign_folds
+from datamodules.folds import apart_from, assign_folds
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
@@ -91,7 +91,7 @@ def _fit_and_test(
     test: np.ndarray,
     holdout: float,
 ) -> _Tested:
-    training = np.setdiff1d(np.arange(len(pair)), test)
+    training = apart_from(pair.frames, test)
     fold = method.training_fold(pair.take(training), observations.take(training), holdout, seed)
     model = method.fit(fold, outputs.take(training))
     scores = model.estimator.score(observations.take(test)) if len(test) else np.zeros(0)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oric_lightning.boxes.pair import Pair
+from datamodules.folds import in_time_order
 from oric_lightning.experiment.cascade import LEFT_EARLY, CascadeRanking, deciding_stage
 from oric_lightning.experiment.crossval import CrossValidation
+from oric_lightning.experiment.yardstick import Yardstick
 from oric_lightning.metrics import Ranking
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top, ratio_needed
+from oric_lightning.rewards import moric
 from oric_lightning.runtime.budget import Budget
 
 RANDOM_DRAWS = 10
@@ -43,6 +45,7 @@ class Evaluation:
     """The curves are `routing`, `random` and `oracle` on the detectors' own boxes, and `system` and
     `system_random` with rescoring and merging."""
 
+    yardstick: Yardstick
     weak: float
     strong: float
     curves: dict[str, Curve]
@@ -53,7 +56,7 @@ class Evaluation:
         """As metrics.json holds them. An undefined gain is null."""
         curves, requested = self.curves.items(), np.array(REQUESTED_RATIOS)
         return {
-            "map": {"weak": self.weak, "strong": self.strong}
+            self.yardstick.key: {"weak": self.weak, "strong": self.strong}
             | {name: _by_ratio(curve.mean_ap) for name, curve in curves},
             "gain": {name: _by_ratio(curve.gain) for name, curve in curves},
             "area": {name: _finite(area_under(curve.gain)) for name, curve in curves},
@@ -62,7 +65,7 @@ class Evaluation:
                 for name, curve in curves
             },
             "default_policy": {
-                "map": _by_ratio(self.device.mean_ap, requested),
+                self.yardstick.key: _by_ratio(self.device.mean_ap, requested),
                 "gain": _by_ratio(self.device.gain, requested),
             },
             "realised_ratio": _by_ratio(self.device.realised, requested),
@@ -70,13 +73,17 @@ class Evaluation:
         }
 
 
-def evaluate(
-    pair: Pair, ranking: Ranking, rewards: np.ndarray, result: CrossValidation, seed: int
-) -> Evaluation:
-    """`ranking` holds the two detectors as given; `rewards`, from all the data, are the oracle's scores."""
+def evaluate(yardstick: Yardstick, rewards: np.ndarray, result: CrossValidation, seed: int) -> Evaluation:
+    """`rewards`, by this yardstick and from all the data, are the oracle's scores."""
+    pair, ranking = yardstick.pair, yardstick.ranking
     weak, strong = ranking.extremes()
     id_rank = pair.labels.id_rank
     random = np.random.default_rng(seed).random((RANDOM_DRAWS, len(pair)))[:, id_rank]
+
+    if not (judges := yardstick.judges).all():
+        # Frames without labels take their share of the offloads, as they do under any other routing.
+        known, rewards = rewards[judges], random[0].copy()
+        rewards[judges] = moric(known)
 
     def curve(boxes: Ranking, scores: np.ndarray) -> Curve:
         draws = np.atleast_2d(scores)
@@ -91,24 +98,25 @@ def evaluate(
         "oracle": curve(ranking, rewards),
     }
     if any(model.refiner.steps for model in result.models):
-        system = Ranking(pair.labels, result.local, result.offloaded, ranking.metric)
+        system = yardstick.rank(result.local, result.offloaded)
         routed = system
         if result.early:
-            tables = pair.labels, result.local, result.offloaded
-            routed = CascadeRanking(*tables, ranking.metric, result.early, result.folds)
+            local, offloaded = yardstick.judged(result.local), yardstick.judged(result.offloaded)
+            early = result.early._replace(boxes=yardstick.judged(result.early.boxes))
+            routed = CascadeRanking(yardstick.labels, local, offloaded, ranking.metric, early, result.folds)
         curves |= {"system": curve(routed, result.scores), "system_random": curve(system, random)}
     else:
         curves |= {"system": curves["routing"], "system_random": curves["random"]}
-    device = _replay(curves["system"].ranking, result, id_rank, weak, strong)
-    return Evaluation(weak, strong, curves, device, _left_early(result, id_rank))
+    device = _replay(curves["system"].ranking, result, in_time_order(pair.frames), weak, strong)
+    return Evaluation(yardstick, weak, strong, curves, device, _left_early(result, id_rank))
 
 
 def _replay(
-    system: Ranking, result: CrossValidation, id_rank: np.ndarray, weak: float, strong: float
+    system: Ranking, result: CrossValidation, order: np.ndarray, weak: float, strong: float
 ) -> Replay:
-    """Each fold is one device's stream, in the order of the image ids."""
-    outcomes = np.zeros((len(REQUESTED_RATIOS), len(id_rank)), np.uint8)
-    order, by_fold = np.argsort(id_rank), []
+    """Each fold is one device's stream, with its frames in `order`."""
+    outcomes = np.zeros((len(REQUESTED_RATIOS), len(order)), np.uint8)
+    by_fold = []
     merges = isinstance(system, CascadeRanking)  # otherwise leaving early changes no box
     for fold, model in enumerate(result.models):
         images = order[result.folds[order] == fold]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from datamodules.folds import hold_out
 from datamodules.observations import Observations
+from datamodules.teacher import reward_draws
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.base import Estimator, History, TrainingFold
 from oric_lightning.estimators.refining.refiner import Prepared, Refiner, Refining
@@ -46,15 +47,16 @@ class Method:
         self, pair: Pair, observations: Observations, holdout: float, seed: int
     ) -> TrainingFold:
         """Rewards and an inner split, from these images alone."""
-        ranking = Ranking(pair.labels, pair.weak, pair.strong, self.metric)
-        return TrainingFold(
-            pair,
-            observations,
-            ranking,
-            self.reward(ranking, seed),
-            *hold_out(pair.frames, holdout, seed),
-            seed,
-        )
+        split = hold_out(pair.frames, holdout, seed)
+
+        def fold_of(labelled: Pair) -> TrainingFold:
+            ranking = Ranking(labelled.labels, pair.weak, pair.strong, self.metric)
+            return TrainingFold(labelled, observations, ranking, self.reward(ranking, seed), *split, seed)
+
+        if not pair.teacher:
+            return fold_of(pair)
+        draws = tuple(map(fold_of, reward_draws(pair)))
+        return replace(fold_of(pair), rewards=np.mean([draw.rewards for draw in draws], axis=0), draws=draws)
 
     def fit(self, fold: TrainingFold, outputs: Prepared) -> Model:
         estimator = deepcopy(self.estimator)

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.folds import in_units
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_validate
 from oric_lightning.experiment.evaluation import Evaluation, evaluate
 from oric_lightning.experiment.model import Method
+from oric_lightning.experiment.notes import holds_for, notes_of
 from oric_lightning.experiment.origin import Origin
-from oric_lightning.metrics import Ranking
+from oric_lightning.experiment.yardstick import Yardstick
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,36 +35,16 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        """What the run decided, or could not do as asked."""
-        notes, evaluation = [], self.evaluation
-        if evaluation.strong <= evaluation.weak:
-            notes.append("The strong detector is no better than the weak one here, so gain is undefined.")
-        if isinstance(self.method.estimator, Oracle):
-            notes.append("The oracle reads the test images' true rewards, so its figures are a bound.")
-        others = len(self.pair) - np.bincount(self.result.folds).max() - 1
-        if others < self.method.reward.context:
-            notes.append(
-                f"A fold's context holds {others} images, not {self.method.reward.context}: all that it has."
-            )
-        for step, name in (("rescore", "Rescoring"), ("merge", "Merging")):
-            if not getattr(self.method.refining, step):
-                continue
-            places = []
-            if count := sum(step not in model.refiner.steps for model in self.result.models):
-                places.append(f"{count} of {self.protocol.folds} folds")
-            if self.result.final and step not in self.result.final.refiner.steps:
-                places.append("the final model")
-            if places:
-                notes.append(
-                    f"{name} did not help on the inner split, and is left out of {' and '.join(places)}."
-                )
-        return notes
+        """What the figures hold for, and what the run decided or could not do as asked."""
+        return list(notes_of(self))
 
     def figures(self) -> dict[str, Any]:
         """The content of metrics.json."""
         return {
-            "metric": str(self.method.metric),
+            "metric": str(self.evaluation.yardstick),
             "images": len(self.pair),
+            "teacher": self.pair.teacher,
+            "holds_for": holds_for(self.pair.frames),
             **self.evaluation.figures(),
             "steps": {
                 "folds": [model.refiner.steps for model in self.result.models],
@@ -71,7 +53,7 @@ class Run:
             **({"reserved": self.reserved} if self.reserved else {}),
             "origin": (self.origin or Origin.of(self.pair))._asdict(),
             "seconds": self.seconds,
-            "notes": [*self.pair.notes, *self.notes],
+            "notes": [*self.notes, *self.pair.notes],
         }
 
 
@@ -85,15 +67,18 @@ def run_experiment(
 ) -> Run:
     """`map_rows` gives each image's row in the maps, if they cover more images than the pair."""
     seconds: dict[str, float] = {}
+    pair = replace(pair, frames=in_units(pair.frames, protocol.folds))
+    yardstick = Yardstick(pair, method.metric)
     with timed(seconds, "rewards"):
-        ranking = Ranking(pair.labels, pair.weak, pair.strong, method.metric)
-        rewards = method.reward(ranking, protocol.seed)
+        rewards = judged_rewards = method.reward(yardstick.ranking, protocol.seed)
+        if pair.true_labels is not None:
+            rewards = method.reward(yardstick.trained_on, protocol.seed)
     if isinstance(method.estimator, Oracle):  # the one estimator that may see a test fold's rewards
         method = replace(method, estimator=Oracle(dict(zip(pair.labels.images, rewards, strict=True))))
     with timed(seconds, "training"):
         result = cross_validate(pair, method, protocol, maps, final, map_rows)
     with timed(seconds, "evaluation"):
-        evaluation = evaluate(pair, ranking, rewards, result, protocol.seed)
+        evaluation = evaluate(yardstick, judged_rewards, result, protocol.seed)
     return Run(pair, method, protocol, rewards, result, evaluation, seconds)
 
 

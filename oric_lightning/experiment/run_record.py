@@ -9,6 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from oric_lightning.estimators.base import History
+from oric_lightning.experiment.notes import holds_for
 from oric_lightning.experiment.run import Run
 from oric_lightning.experiment.tracking import Chart, Photo, Record
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top
@@ -22,7 +23,10 @@ def record_run(run: Run, folder: Path) -> Record:
     """`gain/area` is the figure that sweeps maximise: routing alone, over all the folds and ratios."""
     evaluation = run.evaluation
     record = Record("train", epochs=_side_by_side([model.history for model in run.result.models]))
-    record.summary = {"map/weak": evaluation.weak, "map/strong": evaluation.strong, "images": len(run.pair)}
+    key = evaluation.yardstick.key
+    record.summary = {f"{key}/weak": evaluation.weak, f"{key}/strong": evaluation.strong}
+    record.summary |= {"images": len(run.pair), "metric": str(evaluation.yardstick)}
+    record.summary |= {"holds_for": holds_for(run.pair.frames)}
     record.summary |= {f"seconds/{step}": seconds for step, seconds in run.seconds.items()}
 
     gains = {name: evaluation.curves[name].gain for name in ("routing", "random", "oracle")}

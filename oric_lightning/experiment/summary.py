@@ -17,19 +17,17 @@ def summarise(run: Run) -> str:
     rows = {"routing alone": "routing", "  random": "random", "  oracle": "oracle"}
     if any(model.refiner.steps for model in run.result.models):
         rows |= {"whole system": "system", "  random routing": "system_random"}
-    lines = [
-        f"{run.method.metric} on {len(run.pair):,} images: "
-        f"weak {evaluation.weak:.4f}, strong {evaluation.strong:.4f}",
-        "",
-        f"{'gain when offloading':22}" + "".join(f"{percent:>6}%" for percent in PERCENTS),
-    ]
+    yardstick, notes = evaluation.yardstick, run.notes
+    lines = [notes.pop(0), ""] if yardstick.futility else []
+    title = "gain in agreement at" if yardstick.is_agreement else "gain when offloading"
+    lines += [yardstick.headline, "", f"{title:22}" + "".join(f"{percent:>6}%" for percent in PERCENTS)]
     lines += [_row(title, evaluation.curves[name].gain[list(PERCENTS)]) for title, name in rows.items()]
     requested = [REQUESTED_RATIOS.index(percent / 100) for percent in PERCENTS]
     lines += [
         _row("on a device", evaluation.device.gain[requested]),
         _row("  % really sent", 100 * evaluation.device.realised[requested]),
     ]
-    return "\n".join([*lines, "", *run.notes]).rstrip()
+    return "\n".join([*lines, "", *notes]).rstrip()
 
 
 def _row(title: str, values: np.ndarray) -> str:

@@ -42,7 +42,7 @@ class Comparison:
 
     def column(self, name: str) -> str:
         """The column that has an interval, of a gain or else of the mAP in its place."""
-        return name if self.bands.in_gain else MAP_COLUMNS[name]
+        return name if self.bands.in_gain else _in_place_of(name, self.run)
 
     def over_boxes(self, part: str, row: Row) -> Interval:
         """A row's lead over deciding from the boxes, by `routing` or for the `system`."""
@@ -73,7 +73,7 @@ def compare(trained: Trained, costs: Costs, ratios: Sequence[float]) -> Comparis
         gained, margin = gain(value, evaluation.weak, evaluation.strong).item(), bands[curve].at(ratio).margin
         if bands.in_gain:
             return {column: Interval(gained, margin)}
-        return {column: gained, MAP_COLUMNS[column]: Interval(100 * value.item(), margin)}
+        return {column: gained, _in_place_of(column, run): Interval(100 * value.item(), margin)}
 
     def rows(ratio: float) -> Iterator[Row]:
         # What the whole system owes to rescoring and merging alone.
@@ -100,11 +100,15 @@ def compare(trained: Trained, costs: Costs, ratios: Sequence[float]) -> Comparis
     )
 
 
+def _in_place_of(column: str, run: Run) -> str:
+    return MAP_COLUMNS[column].replace("map", run.evaluation.yardstick.key)
+
+
 def _ways(trained: Trained, costs: Costs) -> dict[str, Way]:
     run, result = trained.run, trained.run.result
     assert result.early
     # An image that leaves at a tap has no weak boxes to merge with the reply.
-    unmerged = Ranking(run.pair.labels, result.local, result.early.boxes, run.method.metric)
+    unmerged = run.evaluation.yardstick.rank(result.local, result.early.boxes)
     never = np.full(len(run.pair), -np.inf)
     ways = {
         tap: Way(np.column_stack((scores, never)), costs.reached[tap,] + costs.heads[tap], unmerged)

@@ -56,7 +56,9 @@ def write_study(study: Comparison, config: Mapping[str, Any], folder: Path) -> N
     for ratio, rows in by_ratio.items():
         for part, (column, title) in PARTS.items():
             axes = pareto_plot(rows, study.column(column), f"{title}, offloading {100 * ratio:g}%")
-            axes.set_ylabel("Gain" if study.bands.in_gain else "mAP (%)")
+            axes.set_ylabel(
+                study.bands.unit.capitalize() if study.bands.in_gain else f"{study.bands.unit} (%)"
+            )
             plots[ratio, part] = as_svg(axes)
             if part == "routing":
                 axes.figure.savefig(folder / pareto_file(ratio), dpi=200)  # type: ignore[union-attr]

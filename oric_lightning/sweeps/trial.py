@@ -26,6 +26,7 @@ from oric_lightning.experiment.model import Method
 from oric_lightning.experiment.origin import Origin
 from oric_lightning.experiment.parallel import run_all
 from oric_lightning.experiment.run import Run, run_experiment
+from oric_lightning.experiment.yardstick import Yardstick
 from oric_lightning.metrics import Metric, Ranking
 from oric_lightning.metrics.gain import RATIOS, area_under, gain, offload_top
 from oric_lightning.rewards import Reward
@@ -59,7 +60,7 @@ def run_trial(
 
 def _test(pair: Pair, scores: np.ndarray, metric: Metric) -> dict[str, Any]:
     """Routing alone. `area_error` is the standard error of the area, over resampled units."""
-    ranking = Ranking(pair.labels, pair.weak, pair.strong, metric)
+    ranking = Yardstick(pair, metric).ranking
     offload = offload_top(scores, np.zeros(len(pair), int), pair.labels.id_rank, RATIOS)
 
     def gains(copies: np.ndarray | None = None) -> np.ndarray:

@@ -9,6 +9,7 @@ from oric_lightning.cli.main import main
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.evaluation import evaluate
 from oric_lightning.experiment.report.bootstrap import Interval
+from oric_lightning.experiment.yardstick import Yardstick
 from oric_lightning.metrics import Ranking
 from oric_lightning.studies.exit_comparison import compare
 from oric_lightning.studies.exit_page import pareto_front, pareto_plot, write_study
@@ -116,7 +117,7 @@ def test_the_page_and_the_table_show_an_interval_beside_each_gain(study, tmp_pat
 def test_map_stands_in_where_gain_is_undefined(trained, tmp_path):
     run = trained.run
     pair = replace(run.pair, weak=run.pair.strong, strong=run.pair.weak)
-    evaluation = evaluate(pair, Ranking(pair.labels, pair.weak, pair.strong), run.rewards, run.result, 0)
+    evaluation = evaluate(Yardstick(pair, run.method.metric), run.rewards, run.result, 0)
     swapped = replace(trained, run=replace(run, pair=pair, evaluation=evaluation))
     write_study(compare(swapped, COSTS, [0.5]), {}, tmp_path)
     row = read(tmp_path / "exits.csv")["boxes"]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from datamodules.folds import in_time_order, scenes
-from datamodules.teacher import draw_labels
+from datamodules.teacher import DRAWS, draw_labels
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.estimators.base import TrainingFold
@@ -24,11 +23,9 @@ from oric_lightning.estimators.refining.fitting import (
 )
 from oric_lightning.estimators.training import Schedule
 from oric_lightning.runtime.calibration import calibrate
-from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.rules import BLEND, DEMOTE, blend, demote
 
-_TEACHER_DRAWS = 8
 _FRAMES_TO_CHECK_RULES = 500
 
 
@@ -63,13 +60,13 @@ class Refiner:
     def local(self, outputs: Prepared) -> Boxes:
         """The boxes returned for a kept image."""
         if DEMOTE in self.rules:
-            return _by_image(demote, outputs.weak)
+            return Boxes.by_image(demote, outputs.weak)
         return self.rescorer(outputs.local) if self.rescorer and outputs.local else outputs.weak
 
     def offloaded(self, outputs: Prepared) -> Boxes:
         """The boxes returned for an offloaded image."""
         if BLEND in self.rules:
-            return _by_image(blend, self.local(outputs), self.unmerged(outputs.strong))
+            return Boxes.by_image(blend, self.local(outputs), self.unmerged(outputs.strong))
         return (
             self.merger(outputs.merged) if self.merger and outputs.merged else self.unmerged(outputs.strong)
         )
@@ -130,7 +127,7 @@ class Refining:
         """Every step that can be learned, and then the simpler options."""
         metric, draws = fold.ranking.metric, [fold.pair.labels.take(fold.fit)]
         if fold.pair.teacher:
-            draws += [draw_labels(outputs.strong, seed) for seed in range(1, _TEACHER_DRAWS)]
+            draws += [draw_labels(outputs.strong, seed) for seed in range(1, DRAWS)]
         rescorer, merger = (
             fit_rescorer(part, draws, metric, self.move, self.width, self.schedule, fold.seed)
             if part
@@ -156,9 +153,3 @@ class Refining:
         images = in_time_order(fold.pair.frames)[:: -(-len(fold.pair) // _FRAMES_TO_CHECK_RULES)]
         scores = np.random.default_rng(fold.seed).random(len(images))
         return Evidence(fold, outputs, images, scores).choose(options)
-
-
-def _by_image(rule: Callable[..., Detections], *tables: Boxes) -> Boxes:
-    first = tables[0]
-    found = [rule(*(table.detections(index) for table in tables)) for index in range(len(first.images))]
-    return Boxes.from_detections(first.images, first.classes, found)

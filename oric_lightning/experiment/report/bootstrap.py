@@ -71,13 +71,16 @@ class Bands:
     advantage: Interval  # the strong detector's mAP minus the weak one's, in points
     in_gain: bool
     ends: tuple[float, float]  # the weak and the strong detector on this scale
+    measure: str  # mAP or agreement
 
     def __getitem__(self, name: str) -> Band:
         return self.curves[name]
 
     @property
     def unit(self) -> str:
-        return "gain" if self.in_gain else "mAP"
+        if not self.in_gain:
+            return self.measure
+        return "gain" if self.measure == "mAP" else f"gain in {self.measure}"
 
 
 def bootstrap(run: Run, curves: Mapping[str, Curve]) -> Bands:
@@ -104,11 +107,16 @@ def bootstrap(run: Run, curves: Mapping[str, Curve]) -> Bands:
         for index, (name, curve) in enumerate(curves.items())
     }
     ends = (0, 100) if in_gain else (100 * evaluation.weak, 100 * evaluation.strong)
-    return Bands(bands, advantage, in_gain, ends)
+    return Bands(bands, advantage, in_gain, ends, evaluation.yardstick.name)
 
 
 def draw_resamples(run: Run) -> Resamples:
-    return resample(run.pair.frames, RESAMPLES, run.protocol.seed)
+    """Of the frames that judge: a unit with no labels says nothing about the spread."""
+    judges = np.flatnonzero(run.evaluation.yardstick.judges)
+    drawn = resample(run.pair.frames.take(judges), RESAMPLES, run.protocol.seed)
+    copies = np.zeros((RESAMPLES, len(run.pair)), np.int32)
+    copies[:, judges] = drawn.copies
+    return drawn._replace(copies=copies)
 
 
 def _resample(curves: list[Curve], run: Run, copies: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import yaml
 from matplotlib.ticker import PercentFormatter
 
 from oric_lightning.experiment.evaluation import REQUESTED_RATIOS, Evaluation
+from oric_lightning.experiment.notes import NEW_IMAGES, NEW_SCENE, SAME_SCENE, holds_for, scope_of
 from oric_lightning.experiment.report import gallery
 from oric_lightning.experiment.report.bootstrap import RESAMPLES, Bands, bootstrap
 from oric_lightning.experiment.report.html import write_page
@@ -30,6 +31,7 @@ from oric_lightning.experiment.run import Run
 from oric_lightning.metrics.gain import offload_top
 
 HEADLINE_RATIO = 0.2
+_UNITS = {NEW_IMAGES: "images", NEW_SCENE: "whole clips or groups", SAME_SCENE: "blocks of time"}
 
 
 def write_report(run: Run, config: Mapping[str, Any], path: Path) -> None:
@@ -58,6 +60,9 @@ def describe(run: Run, config: Mapping[str, Any], bands: Bands) -> dict[str, Any
     return {
         "run": run,
         "bands": bands,
+        "yardstick": run.evaluation.yardstick,
+        "scope": scope_of(run),
+        "units": _UNITS[holds_for(run.pair.frames)],
         "resamples": RESAMPLES,
         "detectors": {
             role: Path(str(source.get("weights") or source.get("path") or "")).name

@@ -70,10 +70,9 @@ def mark_detectors(axes: Axes, ends: tuple[float, float]) -> None:
 def gain_plot(
     lines: Sequence[Line], title: str = "", unit: str = "gain", ends: tuple[float, float] = (0, 100)
 ) -> Axes:
-    """Curves over the ratio. `ends` are the weak and the strong detector in `unit`, which is gain or mAP."""
-    axes = new_axes(
-        "Images offloaded", "Gain (0 = weak, 100 = strong)" if unit == "gain" else "mAP (%)", title
-    )
+    """Curves over the ratio. `ends` are the weak and the strong detector in `unit`."""
+    scale = "(0 = weak, 100 = strong)" if unit.startswith("gain") else "(%)"
+    axes = new_axes("Images offloaded", f"{unit.replace('gain', 'Gain')} {scale}", title)
     mark_detectors(axes, ends)
     for label, values, margin, colour, style in lines:
         (drawn,) = axes.plot(RATIOS, values, label=label, color=colour, linestyle=style, linewidth=1.8)

@@ -21,6 +21,7 @@ from oric_lightning.experiment.report.plots import as_svg
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.experiment.tables import write_rows
 from oric_lightning.metrics.gain import RATIOS
+from oric_lightning.runtime.errors import InputError
 from oric_lightning.studies.folders import PAPER_PAGE
 from oric_lightning.studies.paper import comparisons
 from oric_lightning.studies.paper.comparisons import MORIC, RANDOM
@@ -56,6 +57,10 @@ def study_paper(
     progress: Callable[[str], object] = lambda name: None,
 ) -> Study:
     """`methods` read the output, and include `PAPERS_METHODS`. `on_maps` is trained on each map in turn."""
+    if pair.teacher:
+        raise InputError(
+            "The paper's findings are about true labels. Set data.labels, with every image labelled."
+        )
 
     def route(name: str, method: Method, maps: Mapping[str, np.ndarray] | None = None) -> Run:
         progress(name)
