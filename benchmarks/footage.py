@@ -28,7 +28,7 @@ def measure(arguments):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
-            time.sleep(0.25)
+            time.sleep(1)
         if process.returncode:
             log.seek(0)
             sys.exit(log.read().decode()[-2000:])
@@ -50,8 +50,8 @@ def main():
             seconds, peak = measure(
                 [
                     *("train", "data=footage", f"data.path={work}/long.mp4", f"data.max_frames={cap}"),
-                    *("weak=yolo", f"weak.weights={weights}/yolov8n.pt", "weak.imgsz=320", "weak.rect=true"),
-                    *("strong=yolo_fast", f"strong.weights={weights}/yolo26n.pt"),
+                    *("weak=yolo", f"weak.weights={weights}/yolov8n.pt", "weak.imgsz=160", "weak.rect=true"),
+                    *("strong=yolo_fast", f"strong.weights={weights}/yolo26n.pt", "strong.imgsz=320"),
                     *("strong._target_=benchmarks.counting.Counting", f"+strong.tally={work}/tally"),
                     *(f"cache_dir={work}/cache", f"run_dir={work}/run"),
                 ]

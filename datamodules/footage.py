@@ -56,7 +56,7 @@ def find_frames(
     `labelled` tells which frames have labels, so that a sample does not miss them.
     """
     files = [*find_files(path, VIDEO_SUFFIXES), *find_images(path)] if path.is_dir() else [str(path)]
-    if not files:
+    if not files or not (path.is_dir() or path.is_file()):  # a camera or a pipe never ends
         raise InputError(
             f"data.path: {path} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])}, ...) and no images."
         )

@@ -18,8 +18,8 @@ _KINDS = {
     "contents": "digests of your files",
     "demo": "generated scenes",
     "downloads": "a downloaded data set",
-    "rewards": "a sweep's rewards",
-    "videos": "where a video's frames are",
+    "rewards": "rewards that the trials of sweeps share",
+    "videos": "where the frames of videos are",
 }
 _OF_EARLIER_RELEASES = ("boxes", "maps", "unfinished")
 _NAME = re.compile(r"[0-9a-f]{24}(\.draft)?")
@@ -34,7 +34,9 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.folder.parent.name}/{self.folder.name[:8]}"
+        """Entries of the small and numerous kinds share their kind's name."""
+        kind = self.folder.parent.name
+        return f"{kind}/{self.folder.name[:8]}" if kind in ("detections", "demo", "downloads") else kind
 
 
 def list_entries(cache_dir: Path) -> list[Entry]:

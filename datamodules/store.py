@@ -114,7 +114,10 @@ class StoredMaps:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __getitem__(self, rows: int | slice | Sequence[int] | np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if isinstance(rows, tuple):
+            maps = self[rows[0]]
+            return maps[(slice(None),) * (maps.ndim - 3) + rows[1:]]
         starts = np.asarray(self._starts[rows])
         return self._from_byte[starts.ravel()].view(self.dtype).reshape(*starts.shape, *self.shape[1:])
 

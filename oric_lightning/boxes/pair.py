@@ -65,7 +65,7 @@ class Pair:
         """Changes with anything that training reads from the pair, and not with where its files are."""
         frames = self.frames
         content = hashlib.sha256(repr((frames.ids, self.labels.classes, self.teacher)).encode())
-        arrays = [frames.groups, frames.clip, frames.position, self.labelled]
+        arrays = [frames.groups, frames.clip, frames.position, frames.time, self.labelled]
         for boxes in (self.labels, self.weak, self.strong, self.true_labels):
             if boxes is not None:
                 arrays += [boxes.offsets, boxes.xyxy, boxes.class_id, boxes.score, boxes.kind]

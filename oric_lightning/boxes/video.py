@@ -145,7 +145,7 @@ def _open(path: str) -> Any:
             f"({error.strerror}). Replace or remove it."
         ) from None
     stream = container.streams.best("video")
-    if stream is None or stream.codec_context is None:
+    if stream is None or stream.codec_context is None or container.format.name == "tty":  # that draws text
         container.close()
         raise InputError(f"{path}: expected a video, but it holds no pictures that FFmpeg reads. Remove it.")
     return container

@@ -43,9 +43,10 @@ def main(arguments: Sequence[str]) -> None:
     elif options.names or options.all or (options.older_than, options.max_gb) != (None, None):
         raise InputError("Entries and limits choose what to remove. Put `prune` before them.")
     else:
-        for entry in entries:
-            used = f"{datetime.fromtimestamp(entry.used):%Y-%m-%d %H:%M}"
-            print(f"{entry.name:20}{_bytes(entry.size):>8}  last used {used}  {entry.about}")
+        for name in dict.fromkeys(entry.name for entry in entries):
+            named = [entry for entry in entries if entry.name == name]
+            used = f"{datetime.fromtimestamp(named[0].used):%Y-%m-%d %H:%M}"
+            print(f"{name:20}{_bytes(named):>8}  last used {used}  {named[0].about}")
     print(f"{folder} holds {_total(entries)}.")
 
 
@@ -69,8 +70,8 @@ def _amount(text: str) -> float:
 
 
 def _total(entries: Sequence[Entry]) -> str:
-    return f"{_bytes(sum(entry.size for entry in entries))} in {len(entries):,} entries"
+    return f"{_bytes(entries)} in {len(entries):,} entries"
 
 
-def _bytes(size: int) -> str:
-    return str(tqdm.format_sizeof(size, "B"))
+def _bytes(entries: Sequence[Entry]) -> str:
+    return str(tqdm.format_sizeof(sum(entry.size for entry in entries), "B"))

@@ -18,6 +18,7 @@ from datamodules.detector_pass import run_detector
 from oric_lightning.detectors.base import Detector, DetectorOutput
 from oric_lightning.runtime.detections import Detections
 from oric_lightning.runtime.errors import InputError
+from tests.failures import at_each_write
 
 COUNT = 21
 
@@ -75,7 +76,7 @@ def assert_right(result, images):
     np.testing.assert_array_equal(result.boxes.score, np.repeat(levels / 256, levels % 3))
     for tap, maps in result.maps.items():
         assert (maps.dtype, maps.shape) == (np.float16, (len(images), 2, 3, 3))
-        np.testing.assert_array_equal(maps[:][:, 1, 2, 2], levels * float(tap))
+        np.testing.assert_array_equal(maps[:, 1, 2, 2], levels * float(tap))
 
 
 def test_one_pass_serves_every_subset_of_its_taps(images, cache_dir):
@@ -137,6 +138,15 @@ def test_damage_to_any_file_of_the_cache_is_detected_again(images, cache_dir, tm
         assert detected(images, cache_dir) == 0
 
 
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_full_disk_or_a_kill_at_any_write_leaves_a_usable_store(images, cache_dir, kill):
+    few = dict(list(images.items())[:8])
+    for _ in at_each_write(lambda: detected(few, cache_dir), cache_dir, kill):
+        detected(few, cache_dir)
+        assert detected(few, cache_dir) == 0
+        shutil.rmtree(cache_dir)
+
+
 def test_an_edit_to_the_code_of_a_detector_runs_it_again(tmp_path):
     """On a copy of the project, in which nothing is imported before the edit."""
     for package in ("oric_lightning", "datamodules"):
@@ -158,7 +168,7 @@ def test_maps_pickle_by_name_and_notice_a_pruned_cache(images, cache_dir):
     maps = run_detector(Brightness(), images, cache_dir, ["1"]).maps["1"]
     pickled = pickle.dumps(maps)
     assert maps[0].tobytes() not in pickled
-    for rows in (3, slice(2, 9, 2), np.array([5, 0, 5]), np.array([], int)):
+    for rows in (3, (3, 1), slice(2, 9, 2), np.array([5, 0, 5]), np.array([], int)):
         np.testing.assert_array_equal(pickle.loads(pickled)[rows], np.asarray(maps)[rows], strict=True)
     shutil.rmtree(cache_dir)
     assert maps[0].max() == COUNT - 1

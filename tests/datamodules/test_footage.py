@@ -1,3 +1,5 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
@@ -97,6 +99,16 @@ def test_a_file_that_is_no_video_is_named(tmp_path, content):
     writers.write(tmp_path / "clips" / "bad.mp4", content)
     with pytest.raises(InputError, match=r"bad\.mp4: expected a video"):
         read(tmp_path / "clips")
+
+
+def test_text_and_pipes_are_no_footage_and_any_file_name_is(tmp_path):
+    with pytest.raises(InputError, match=r"labels\.txt: expected a video"):
+        read(writers.write(tmp_path / "labels.txt", "1,1,30,20,20,20,1,1,1\n" * 500))
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="holds no videos"):
+        read(tmp_path / "pipe")
+    write_video(tmp_path / "clips" / "a.mp4", 2).rename(tmp_path / "clips" / os.fsdecode(b"caf\xe9.mp4"))
+    assert read(tmp_path / "clips").frames.ids == ("caf\\xe9/0", "caf\\xe9/1")
 
 
 def test_a_folder_may_mix_videos_frames_and_photos(tmp_path):
