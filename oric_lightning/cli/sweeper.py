@@ -80,8 +80,8 @@ class Sweeper:
                     sweep.run(self.request.batch or self.launcher.batch)
                 print(f"\n{sweep.conclude(self.plan.retraining_command)}Sweep files: {self.folder}")
         except KeyboardInterrupt:
-            print(f"\nInterrupted. To resume:\n  {resume}", file=sys.stderr)
-            sys.exit(130)
+            print(f"\nTo resume the sweep:\n  {resume}", file=sys.stderr)
+            raise
         if any(self.folder.glob(OFFLINE_RUNS)):
             runs = f"{shlex.quote(str(self.folder))}/{OFFLINE_RUNS}"
             print(f"W&B: logged offline. To upload: wandb sync {runs}")

@@ -149,7 +149,8 @@ def test_an_interrupted_search_resumes_as_if_it_never_stopped(saved, tmp_path, m
     monkeypatch.setattr(train_command, "train", interrupt_the_second)
     with pytest.raises(SystemExit, match="130"):
         train(tmp_path / "broken off", *arguments)
-    train_command.main(shlex.split(capsys.readouterr().err.splitlines()[-1])[2:])
+    command = capsys.readouterr().err.partition("To resume the sweep:\n")[2].splitlines()[0]
+    train_command.main(shlex.split(command)[2:])
     assert started == [float(settings(whole)[number][RATE]) for number in (0, 1, 1, 2)]
     assert table(tmp_path / "broken off/leaderboard.csv") == table(whole / "leaderboard.csv")
 

@@ -13,6 +13,7 @@ from oric_lightning.cli.main import main
 from oric_lightning.cli.multirun import TRIAL, shipped_sweeps, sweep_file
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.space import Space, read_space
+from tests.sweeps.commands import RATE, figures, settings, train
 from tests.sweeps.recorded import recorded_runs
 
 
@@ -38,6 +39,10 @@ def assert_trial_was_logged(folder, path, values):
     (recorded,) = recorded_runs(folder)
     assert (recorded.run.run_id, recorded.run.sweep_id) == ("trial1", "sweep1")
     assert math.isfinite(recorded.history[-1][yaml.safe_load(path.read_text())["metric"]["name"]])
+    losses = {
+        key.partition("/")[0] for row in recorded.history for key in row if key.endswith("holdout/loss")
+    }
+    assert losses >= {"fold_0", "fold_1", "mean"}
     for key, value in values.items():
         used = recorded.config
         for part in key.split("."):
@@ -80,6 +85,19 @@ def test_a_copy_for_wandb_carries_the_users_data_and_runs_from_any_folder(saved,
     variables["PYTHONPATH"] = str(Path(__file__).parents[2])
     subprocess.run(command, cwd=tmp_path, env=os.environ | variables, check=True)
     assert_trial_was_logged(tmp_path / "runs", copy, values | {"estimator.schedule.epochs": 1})
+
+
+@pytest.mark.parametrize("name", ["mlp_grid", "mlp_bayes"])
+def test_each_trial_of_a_search_is_one_wandb_run_with_its_own_curves(name, saved, tmp_path):
+    train(tmp_path, f"sweep={name}", "sweep.trials=2", *saved, "estimator.schedule.epochs=3")
+    runs, curves = recorded_runs(tmp_path), []
+    assert [recorded.run.display_name for recorded in runs] == [f"{tmp_path.name}/{n}" for n in "01"]
+    for number, (recorded, trial) in enumerate(zip(runs, settings(tmp_path), strict=True)):
+        assert recorded.config["estimator"]["schedule"]["learning_rate"] == float(trial[RATE])
+        assert recorded.history[-1]["gain/area"] == figures(tmp_path / str(number))["area"]["routing"]
+        for key in (f"{model}holdout/loss" for model in ("fold_0/", "fold_1/", "fold_2/", "mean/")):
+            curves.append(tuple(row[key] for row in recorded.history if key in row))
+    assert {len(curve) for curve in curves} == {3} and len(set(curves)) == len(curves)
 
 
 def written(folder, text):
