@@ -25,6 +25,7 @@ def ray_cluster(init: DictConfig) -> Iterator[None]:
         # Ray reads these on import. Otherwise it listens on every interface, and finds its own address
         # by way of a public DNS server.
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    os.environ.setdefault("RAY_get_check_signal_interval_milliseconds", "100")  # for a prompt Ctrl-C
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
