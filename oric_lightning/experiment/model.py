@@ -10,7 +10,7 @@ import numpy as np
 
 from datamodules.folds import hold_out
 from datamodules.observations import Observations
-from datamodules.teacher import reward_draws
+from datamodules.teacher import DRAWS, reward_draws
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.base import Estimator, History, TrainingFold
 from oric_lightning.estimators.refining.refiner import Prepared, Refiner, Refining
@@ -49,14 +49,16 @@ class Method:
         """Rewards and an inner split, from these images alone."""
         split = hold_out(pair.frames, holdout, seed)
 
-        def fold_of(labelled: Pair) -> TrainingFold:
+        def fold_of(labelled: Pair, reward: Reward, draw: int = 0) -> TrainingFold:
             ranking = Ranking(labelled.labels, pair.weak, pair.strong, self.metric)
-            return TrainingFold(labelled, observations, ranking, self.reward(ranking, seed), *split, seed)
+            return TrainingFold(labelled, observations, ranking, reward(ranking, seed + draw), *split, seed)
 
         if not pair.teacher:
-            return fold_of(pair)
-        draws = tuple(map(fold_of, reward_draws(pair)))
-        return replace(fold_of(pair), rewards=np.mean([draw.rewards for draw in draws], axis=0), draws=draws)
+            return fold_of(pair, self.reward)
+        share = replace(self.reward, contexts=max(1, self.reward.contexts // DRAWS))  # each draw has its own
+        draws = tuple(fold_of(drawn, share, draw) for draw, drawn in enumerate(reward_draws(pair)))
+        rewards = np.mean([draw.rewards for draw in draws], axis=0)
+        return replace(fold_of(pair, share), rewards=rewards, draws=draws)
 
     def fit(self, fold: TrainingFold, outputs: Prepared) -> Model:
         estimator = deepcopy(self.estimator)
