@@ -48,15 +48,9 @@ def split_lists(
         # VOC lists each class too, as `cat_val.txt`.
         files = [file for file in files if "_" not in file.stem or file.stem == asked] or files
     else:
-        found = (
-            file
-            for folder in dict.fromkeys([*sets, *map(Path.absolute, roots)])
-            for file in children(folder, r".+\.txt")
-        )
-        named = (
-            file for file in found if _may_be_list(str(file)) and (split_of(file.stem) or file.stem == asked)
-        )
-        files = [file for file in named if is_list(str(file))]
+        folders = dict.fromkeys([*sets, *map(Path.absolute, roots)])
+        found = (file for folder in folders for file in children(folder, _LIKE_A_LIST.pattern))
+        files = [file for file in found if (split_of(file.stem) or file.stem == asked) and is_list(str(file))]
     return {file.stem: (file, listed) for file in files if (listed := select(file, labels))}
 
 

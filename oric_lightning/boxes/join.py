@@ -100,7 +100,9 @@ class Join:
         else:
             stems, ours = ours, numbers
             found = ImageIndex(ours, ours).find(rows.images)
-            agree = all(stem.lstrip("0") == number for stem, number in zip(stems, ours, strict=True))
+            agree = all(
+                stem.lstrip("0") == number.lstrip("0") for stem, number in zip(stems, ours, strict=True)
+            )
             by_stem = found if agree or nameless else by_name.find(rows.images)
             differs = np.flatnonzero((by_stem >= 0) & (by_stem != found))
             if len(differs) and self._stems_fit_better(rows, found, by_stem):
@@ -127,7 +129,8 @@ class Join:
             _, under = self._labels_under(self._normalised(rows, found), found[rows.image_index])
             return int((under >= 0).sum())
 
-        return bool((by_stem >= 0).sum() > (by_id >= 0).sum()) or hits(by_stem) > 2 * hits(by_id)
+        finds_more, lead = (by_stem >= 0).sum() > (by_id >= 0).sum(), hits(by_stem)
+        return lead >= hits(by_id) if finds_more else lead > 2 * hits(by_id)
 
     def _normalised(self, rows: Rows, found: np.ndarray) -> Rows:
         return rows.normalised(self.dataset.sizes[found]) if rows.in_pixels and len(rows) else rows

@@ -66,7 +66,8 @@ def find_layout(path: Path, images: Path | None, split: str | None) -> Layout:
 
 def names_in(folder: Path) -> tuple[str, ...] | None:
     """The class names that an annotation tool left in a folder."""
-    found = (file for name in _NAME_FILES for file in children(folder, name) if file.is_file())
+    files = [file for file in children(folder, "|".join(_NAME_FILES)) if file.is_file()]
+    found = (file for name in _NAME_FILES for file in files if re.fullmatch(name, file.name, re.I))
     file = next((file for file in found if not image_lists.is_list(str(file))), None)
     return None if file is None else class_names(file, "classes")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,8 @@ from oric_lightning.runtime.errors import InputError
 def output_rows(path: Path, dataset: Dataset, format: str | None, role: str) -> Rows:
     """The boxes as the files spell them."""
     stated = None if format is None else known.stated(format, "outputs", role)
-    run = children(path, "predictions.json")  # an Ultralytics run's folder
+    inside = children(path, r"labels|predictions\.json")  # as in an Ultralytics run's folder
+    run = [file for file in inside if file.suffix]
     only_class = dataset.labels.classes if len(dataset.labels.classes) == 1 else None  # for rows with none
 
     def source(files: list[str]) -> Source:
@@ -28,9 +30,11 @@ def output_rows(path: Path, dataset: Dataset, format: str | None, role: str) -> 
 
     if path.is_file():
         return _read_file(source([str(path)]), stated)
-    folders = [folder for folder in children(path, "labels") if folder.is_dir()] or ([] if run else [path])
+    folders = [folder for folder in inside if folder.is_dir()] or ([] if run else [path])
     if files := without_lists([file for folder in folders for file in find_files(folder, [".txt"])]):
-        files = [file for file in files if stem(file) == "det"] or files  # MOTChallenge's, beside its labels
+        files = [
+            file for file in files if file.endswith(f"{os.sep}det.txt")
+        ] or files  # MOTChallenge's, beside its labels
         try:
             return (stated or _text_format(files, dataset)).reader("outputs", files[0])(source(files))
         except yolo.NoConfidenceError:

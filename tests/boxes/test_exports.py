@@ -88,3 +88,24 @@ def test_what_supervision_writes_gives_the_same_map(format, tmp_path):
     assert mean_average_precision(boxes, dataset.labels) == pytest.approx(
         mean_average_precision(pair.weak, pair.labels), abs=0.01 if format == "pascal_voc" else 1e-9
     )
+
+
+@pytest.mark.parametrize("shapes", [{}, {"use_segments": True}, {"use_keypoints": True}])
+def test_what_ultralytics_converts_gives_the_same_map(shapes, tmp_path):
+    from ultralytics.data.converter import convert_coco
+
+    pair = learnable_pair(images=20)
+    document = writers.coco_document(pair.labels)
+    for record in document["annotations"]:
+        x, y, width, height = record["bbox"]
+        record["category_id"] = record["category_id"] // 2 + 1
+        record["segmentation"] = [[x, y, x + width, y + height / 2, x + width / 2, y + height]]
+        record["keypoints"] = [x + width / 4, y + height / 4, 2, 0, 0, 0]
+    writers.write(tmp_path / "coco" / "instances_val.json", document)
+    convert_coco(str(tmp_path / "coco"), str(tmp_path / "set"), cls91to80=False, **shapes)
+
+    dataset = read_labels(tmp_path / "set", classes=pair.labels.classes)
+    boxes = read_outputs(writers.yolo_outputs(pair.weak, tmp_path / "weak"), dataset).boxes
+    assert mean_average_precision(boxes, dataset.labels) == pytest.approx(
+        mean_average_precision(pair.weak, pair.labels)
+    )

@@ -229,6 +229,12 @@ def test_labels_of_no_size_are_counted(labels):
     assert "1 labels have no size, such as in 'b'" in labels({"a.txt": LABEL, "b.txt": "0 0 0 0 0"}).notes[-1]
 
 
+def test_results_for_more_images_than_the_labels_keep_their_ids(coco):
+    others = [{"image_id": number, "bbox": [0, 0, 9, 9], "score": 0.1} for number in (1, 2)]
+    labels, boxes = coco([{"image_id": 7}, *others])
+    assert mean_average_precision(boxes, labels) == 1
+
+
 def test_annotation_ids_may_look_like_other_stems(coco):
     labels, boxes = coco([{"image_id": 2}], ids=(2, 1))
     assert mean_average_precision(boxes, labels) == 1

@@ -116,7 +116,7 @@ def signatures(text: str) -> list[str]:
 
 
 def _lines(text: str) -> list[str]:
-    if any(mark in text for mark in ',;"#\ufeff'):
+    if "," in text or ";" in text or '"' in text or "#" in text or "\ufeff" in text:
         return [_with_spaces(line.lstrip("\ufeff")) for line in text.splitlines()]
     return text.splitlines()
 

@@ -171,7 +171,7 @@ def _is_shape(columns: int) -> bool:
 
 
 def _are_whole(column: np.ndarray) -> bool:
-    return bool((np.isfinite(column) & (column >= 0) & (column == np.floor(column))).all())
+    return column[0].is_integer() and bool(((column >= 0) & (column % 1 == 0)).all())
 
 
 def _refuse_pixels(xyxy: np.ndarray, scored: bool, where: Callable[[int], str], role: str) -> None:
