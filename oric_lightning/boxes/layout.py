@@ -4,38 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from oric_lightning.boxes import image_lists
 from oric_lightning.boxes.classes import class_names
-from oric_lightning.boxes.folders import children, find_files, find_images, stem
+from oric_lightning.boxes.folders import children, find_files, stem
 from oric_lightning.boxes.formats import dataset_yaml, known
 from oric_lightning.boxes.formats.source import Source
-from oric_lightning.boxes.rows import some
-from oric_lightning.boxes.splits import by_split, choose_split, split_of
-from oric_lightning.runtime.errors import InputError
-from oric_lightning.runtime.images import IMAGE_SUFFIXES
-
-
-class _LabelFolder(NamedTuple):
-    name: str  # a pattern, in any letter case
-    images: tuple[str, ...]  # the folders that may stand beside it and mirror it
-    suffixes: tuple[str, ...] = known.SUFFIXES
-
-
-# In order of preference. A split's folder may lie above or below any of them.
-LABEL_FOLDERS = (
-    _LabelFolder("annotations", ("JPEGImages", "images"), (".xml",)),  # VOC
-    _LabelFolder("labels", ("images", "JPEGImages", "data")),  # Ultralytics, Label Studio, FiftyOne
-    _LabelFolder("annotations", ("images", "JPEGImages", "data", "sequences")),  # COCO, VisDrone
-    _LabelFolder("obj_.+_data", ()),  # CVAT's YOLO export
-    _LabelFolder("label_0?2", ("image_2", "image_02")),  # KITTI
-    _LabelFolder("gt", ("img1",)),  # MOTChallenge
+from oric_lightning.boxes.label_folders import (
+    LABEL_FOLDERS,
+    images_of,
+    images_of_document,
+    label_folder,
+    mirrored_part,
+    set_roots,
 )
-_NAME_FILES = (r"_?classes\.txt", r".+\.names", r"_darknet\.labels", r"labels\.txt")
+from oric_lightning.boxes.rows import some
+from oric_lightning.boxes.splits import by_split, choose_split
+from oric_lightning.runtime.errors import InputError
+
+_NAME_FILES = (r"_?classes\.txt", r".+\.names", r"_darknet\.labels")
 _OTHER_COCO_TASKS = ("captions_", "image_info_", "labels_", "panoptic_", "person_keypoints_", "stuff_")
 
 
@@ -59,17 +49,22 @@ def find_layout(path: Path, images: Path | None, split: str | None) -> Layout:
     if yamls and path.is_file():  # it only names the classes
         layout = find_layout(path.parent, images, split)
         return replace(layout, labels=_described(layout.labels, path))
+    if path.suffix.lower() == ".txt" and path.is_file() and image_lists.is_list(str(path)):
+        root = next((up.parent for up in path.absolute().parents[:2] if up.name == "ImageSets"), path.parent)
+        return find_layout(root, images, choose_split([path.stem], split, path)[0])
     format, files = _label_files(path)
+    if path.is_file() and format.labels and not (format.whole or format.per_clip):
+        raise InputError(f"data.labels: {path} is {format.name} for one image. Give its folder.")
     layout = (_from_document if format.whole else _from_folders)(format, files, path, images, split)
     return replace(layout, labels=_with_nearby_names(layout.labels, path))
 
 
 def names_in(folder: Path) -> tuple[str, ...] | None:
     """The class names that an annotation tool left in a folder."""
-    files = [file for file in children(folder, "|".join(_NAME_FILES)) if file.is_file()]
-    found = (file for name in _NAME_FILES for file in files if re.fullmatch(name, file.name, re.I))
-    file = next((file for file in found if not image_lists.is_list(str(file))), None)
-    return None if file is None else class_names(file, "classes")
+    names = (*_NAME_FILES, r"labels\.txt") if folder.name == "gt" else _NAME_FILES  # CVAT's MOT export
+    files = [file for file in children(folder, "|".join(names)) if file.is_file()]
+    found = (file for name in names for file in files if re.fullmatch(name, file.name, re.I))
+    return next((class_names(file, "classes") for file in found), None)
 
 
 def _from_yaml(file: Path, images: Path | None, asked: str | None) -> Layout:
@@ -77,10 +72,9 @@ def _from_yaml(file: Path, images: Path | None, asked: str | None) -> Layout:
     chosen = ["val"] if asked is None and "val" in keys else choose_split(keys, asked, file)
     labels, listed, notes = dataset_yaml.split_files(file, chosen)
     if images is not None:
-        wanted, given = set(map(stem, listed)), _images_of(Path(os.path.commonpath(labels)), images)
+        wanted, given = set(map(stem, listed)), images_of(Path(os.path.commonpath(labels)), images)
         listed = [image for image in given if stem(image) in wanted] or given
-    format = known.YOLO
-    return Layout(format, _described(Source(file, labels), file), listed, ", ".join(chosen), notes)
+    return Layout(known.YOLO, _described(Source(file, labels), file), listed, ", ".join(chosen), notes)
 
 
 def _label_files(path: Path) -> tuple[known.Format, list[str]]:
@@ -136,7 +130,7 @@ def _from_document(
     files = [file for name in chosen for file in splits[name]] or files
     files = [file for file in files if "instances" in stem(file)] or files
     source = Source(Path(files[0]) if len(files) == 1 else path, files)
-    return Layout(format, source, _images_of_document(Path(files[0]), images), ", ".join(chosen) or None)
+    return Layout(format, source, images_of_document(Path(files[0]), images), ", ".join(chosen) or None)
 
 
 def _from_folders(
@@ -147,12 +141,14 @@ def _from_folders(
     chosen = choose_split(splits, asked, path) if splits else []
     files = [file for name in chosen for file in splits[name]] or files
     folder = Path(os.path.commonpath({file.rpartition(os.sep)[0] for file in files}) or ".")
-    places = sorted({_place(Path(each), folder) for each in {file.rpartition(os.sep)[0] for file in files}})
-    pictures = sorted({image for place in places for image in _images_of(place, images)})
+    places = sorted(
+        {mirrored_part(Path(each), folder) for each in {file.rpartition(os.sep)[0] for file in files}}
+    )
+    pictures = sorted({image for place in places for image in images_of(place, images)})
     source = path if path.is_file() else folder
 
     if not (chosen or format.per_clip) and (
-        lists := image_lists.split_lists(_roots(places[0], path), files, asked)
+        lists := image_lists.split_lists(set_roots(places[0], path), files, asked)
     ):
         # VOC is measured on its test split.
         in_voc = any(file.parent.name == "Main" for file, _ in lists.values())
@@ -170,85 +166,15 @@ def _from_folders(
     return Layout(format, Source(source, files), pictures, ", ".join(chosen) or None)
 
 
-def _label_folder(folder: Path) -> tuple[int, tuple[str, ...]] | None:
-    """The depth of the last known label folder in a path, and what its images' folder may be called."""
-    for depth, part in reversed(list(enumerate(folder.parts))):
-        if kinds := [kind for kind in LABEL_FOLDERS if re.fullmatch(kind.name, part, re.I)]:
-            return depth, tuple(dict.fromkeys(name for kind in kinds for name in kind.images))
-    return None
-
-
-def _place(folder: Path, shared: Path) -> Path:
-    """The part of a label file's folder that its images' folder mirrors."""
-    depth = max(
-        len(shared.parts),
-        (_label_folder(folder) or (-1,))[0] + 1,
-        next(
-            (at + 1 for at, part in enumerate(folder.parts) if at >= len(shared.parts) and split_of(part)), 0
-        ),
-    )
-    return Path(*folder.parts[:depth])
-
-
-def _roots(place: Path, given: Path) -> list[Path]:
-    """The folders that may be the set's own, where its lists are."""
-    place = place.absolute()
-    if any(re.fullmatch(kind.name, place.name, re.I) for kind in LABEL_FOLDERS):
-        return [place.parent, place.parent.parent if place.parent.name == "training" else given]
-    return [given]
-
-
-def _images_of(labels: Path, images: Path | None) -> list[str]:
-    """The given images; else those in the folder that mirrors the labels'; else those beside the labels."""
-    parts = labels.absolute().parts
-    depth, names = _label_folder(labels.absolute()) or (len(parts), ())
-    below = parts[depth + 1 :]
-    if images is not None:
-        return _given_images(_mirror(images, below) or images)
-    twins = (_mirror(top, below) for name in names for top in children(Path(*parts[:depth]), name))
-    return next(filter(None, (find_images(folder) for folder in [*twins, labels] if folder)), [])
-
-
-def _mirror(folder: Path, below: Sequence[str]) -> Path | None:
-    """The same subfolder in another tree, where `val` may be spelled `Valid`."""
-    for name in below:
-        if not (folder / name).is_dir():
-            alike = [other for other in children(folder, r"[a-z]+") if split_of(other.name) == split_of(name)]
-            if not split_of(name) or len(alike) != 1:
-                return None
-            name = alike[0].name
-        folder = folder / name
-    return folder
-
-
-def _images_of_document(file: Path, images: Path | None) -> list[str]:
-    split = [file.stem.rpartition("_")[2]]
-    if images is not None:
-        return _given_images(_mirror(images, split) or images)
-    here = file.absolute().parent
-    root = here.parent if (_label_folder(here) or (0,))[0] == len(here.parts) - 1 else here
-    tops = children(root, "images|data" if file.stem == "labels" else "images")  # FiftyOne's names
-    for folder in (*(_mirror(top, split) for top in (root, *tops)), *tops):
-        if folder and (files := find_images(folder)):
-            return files
-    return sorted(str(beside) for beside in here.iterdir() if beside.suffix.lower() in IMAGE_SUFFIXES)
-
-
-def _given_images(folder: Path) -> list[str]:
-    if files := find_images(folder):
-        return files
-    raise InputError(
-        f"data.images: expected a folder of {', '.join(IMAGE_SUFFIXES)} files; {folder} holds none."
-    )
-
-
 def _with_nearby_names(labels: Source, given: Path) -> Source:
     """With what the labels' folder states about them, or the set's root, at most two folders up."""
     if not labels.files[0].lower().endswith(".txt"):
         return labels
     shared = Path(os.path.commonpath([labels.files[0], labels.files[-1]]))
-    here = _place(Path(labels.files[0]).parent, shared if shared.is_dir() else shared.parent).absolute()
-    depth = 2 if (_label_folder(here) or (0,))[0] >= len(here.parts) - 2 else 1
+    here = mirrored_part(
+        Path(labels.files[0]).parent, shared if shared.is_dir() else shared.parent
+    ).absolute()
+    depth = 2 if (label_folder(here) or (0,))[0] >= len(here.parts) - 2 else 1
     inside = len(here.parts) - len(given.absolute().parts)
     for folder in [here, *here.parents][: max(depth, inside) + 1]:
         yamls = dataset_yaml.find(folder)

@@ -147,6 +147,14 @@ def test_splits_are_joined_only_on_request(tmp_path):
         assert read_labels(tmp_path, split=split).labels.images == tuple(images)
 
 
+def test_a_list_of_images_stands_for_its_split_and_one_images_labels_for_nothing(tmp_path):
+    yolo_set(tmp_path, ["images/a.jpg", "images/b.jpg"])
+    write(tmp_path / "val.txt", "images/a.jpg")
+    assert read_labels(write(tmp_path / "train.txt", "images/b.jpg")).labels.images == ("b",)
+    with pytest.raises(InputError, match="for one image"):
+        read_labels(tmp_path / "labels" / "a.txt")
+
+
 def test_a_runs_labels_folder_is_not_the_sets(tmp_path):
     yolo_set(tmp_path, ["cam1/images/a.jpg", "cam2/images/b.jpg"])
     write(tmp_path / "predict" / "labels" / "a.txt", "1 0.5 0.5 0.5 0.5 0.9")
