@@ -21,6 +21,7 @@ from oric_lightning.experiment.crossval import Protocol, cross_validate
 from oric_lightning.experiment.model import Method
 from oric_lightning.runtime.errors import InputError
 from tests.builders import learnable_pair
+from tests.sweeps import slurm
 from tests.sweeps.commands import MLP, RATE, table, train
 from tests.sweeps.doubles import WatchedCNN
 
@@ -112,8 +113,13 @@ def test_a_worker_that_dies_loses_only_its_own_trial(saved, tmp_path):
 
 
 @slow
-@pytest.mark.parametrize(("launcher", "plugin"), [("submitit_local", "submitit"), ("ray", "ray")])
-def test_a_cluster_gives_the_scores_of_one_process_and_listens_on_loopback(saved, tmp_path, launcher, plugin):
+@pytest.mark.parametrize(
+    ("launcher", "plugin"), [("submitit_local", "submitit"), ("submitit_slurm", "submitit"), ("ray", "ray")]
+)
+def test_a_cluster_gives_the_scores_of_one_process_and_listens_on_loopback(
+    saved, tmp_path, monkeypatch, launcher, plugin
+):
+    slurm.install(tmp_path / "slurm", monkeypatch)
     pytest.importorskip(f"hydra_plugins.hydra_{plugin}_launcher")
     arguments = [*saved, *GRID, f"hydra/launcher={launcher}", f"run_dir={tmp_path}/cluster"]
     sweep, addresses = psutil.Popen([sys.executable, "train.py", *arguments], cwd=ROOT), set()
