@@ -75,7 +75,12 @@ class Leaderboard:
         ]
 
     def report(self, retraining_command: Callable[[Settings], str]) -> str:
-        lines = ["Gain from routing alone, cross-validated; `area` is its mean over all ratios.", str(self)]
+        taught = any(entry.values("agreement") for entry in self.entries)
+        gain = "Gain in agreement with the teacher," if taught else "Gain"
+        lines = [
+            f"{gain} from routing alone, cross-validated; `area` is its mean over all ratios.",
+            str(self),
+        ]
         if winner := self.winner:
             command = retraining_command(winner.settings)
             lines += ["", _headline(winner), "To retrain it on all the images:", f"  {command}"]

@@ -128,6 +128,12 @@ def test_the_oracle_is_listed_but_cannot_win(saved, tmp_path):
     assert "estimator=confidence" in (tmp_path / "leaderboard.txt").read_text().splitlines()[-1]
 
 
+def test_gain_against_a_teacher_is_called_agreement(grid, live, tmp_path):
+    train(tmp_path, "-m", *live, "data.labels=teacher", "estimator=confidence,random", "logger=none")
+    said = ["agreement" in (folder / "leaderboard.txt").read_text() for folder in (tmp_path, grid)]
+    assert said == [True, False]
+
+
 def test_a_failed_trial_loses_no_other(saved, tmp_path, capsys):
     train(tmp_path, "-m", *saved, *MLP, f"{RATE}=-1,0.01", "logger=none")
     assert [row["folders"] for row in table(tmp_path / "leaderboard.csv")] == ["1"]
