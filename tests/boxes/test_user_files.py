@@ -207,7 +207,7 @@ def test_too_many_boxes_in_an_image_are_refused(outputs):
 
 def test_results_join_by_file_name_where_present(coco):
     assert coco([{"image_id": 1, "file_name": "0001.jpg"}])[1].counts.tolist() == [1, 0]
-    assert coco([{"image_id": "7"}])[1].counts.tolist() == [1, 0]
+    assert coco([{"image_id": "7", "original_width": 100}])[1].counts.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("ids", [(7, 8), (7, 1), (2, 1)])

@@ -201,7 +201,8 @@ def test_kitti_look_alikes_hide_boxes_unless_they_are_named_as_classes(tmp_path)
 
 def test_mot_classes(tmp_path):
     rows = ["1,1,9,9,20,20,1,1,1", "2,2,9,9,20,20,0,7,1", "3,3,9,9,20,20,0,3,1", "4,4,9,9,20,20,0,1,1"]
-    labels = read_labels(write(tmp_path / "a" / "gt" / "gt.txt", "\n".join(rows))).labels
+    labels = read_labels(write(tmp_path / "a" / "gt" / "gt.txt", "\n".join(rows)), classes=["person"]).labels
+    assert labels.kind.tolist() == read_labels(tmp_path / "a").labels.kind.tolist()
     assert (labels.classes, labels.counts.tolist()) == (("person",), [1, 1, 0, 1])
     assert labels.kind.tolist() == [Kind.NORMAL, Kind.DIFFICULT, Kind.DIFFICULT]
 

@@ -84,6 +84,7 @@ MOT = Format(
     mot.read_outputs,
     per_clip=True,
 )
+_COCO_RESULTS = Format("COCO results", ".json", r'^\s*\[.*"category_id"', None, coco.read_outputs, whole=True)
 _YOLO_OUTPUTS = Format("YOLO outputs", ".txt", "[bi][bu]{4}u", None, yolo.read_outputs)
 
 # The first that fits is taken.
@@ -91,6 +92,7 @@ FORMATS = (
     Format("Datumaro JSON", ".json", r'"dm_format_version"|"categories"\s*:\s*\{', advice=_CONVERT),
     Format("LabelMe JSON", ".json", r'"shapes"\s*:\s*\[|"imagePath"', labelme.read_labels),
     COCO,
+    _COCO_RESULTS,
     Format(
         "Darknet's result.json", ".json", r'"frame_id".*"objects"', None, darknet.read_outputs, whole=True
     ),
@@ -190,7 +192,7 @@ def best_guess(files: Sequence[str]) -> tuple[Format, list[str]] | None:
         found = _with_suffix(files, suffix)
         samples = [found] if suffix in (".txt", ".xml") else [[file] for file in found[:_SAMPLE]]
         for sample in filter(None, samples):
-            if (format := recognise(sample)) and format is not _YOLO_OUTPUTS:
+            if (format := recognise(sample)) and format not in (_YOLO_OUTPUTS, _COCO_RESULTS):
                 return format, sample
     guesses = ((format, _with_suffix(files, format.suffix)) for format in (VOC, YOLO, COCO))
     return next((guess for guess in guesses if guess[1]), None)

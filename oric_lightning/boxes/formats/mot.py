@@ -34,7 +34,7 @@ def read_labels(source: Source) -> Rows:
         return replace(rows, names=[given[0] if len(given) == 1 else PERSON])
     if np.isin(rest, (0, 1, 2)).all() and 1 < number.max() <= 11:
         return visdrone.named(replace(rows, class_id=number), given)
-    of_people = not given or (len(given) > 1 and map_classes([PERSON], given)[0] == 0)
+    of_people = not given or map_classes([PERSON], given)[0] == 0
     if of_people and (number[flag != 0] == _PEDESTRIAN).all():
         other = ~np.isin(number, (_PEDESTRIAN, *_LOOK_ALIKES))
         return replace(rows, class_id=other.astype(int), names=[PERSON, "other"], regions={"other": ()})
