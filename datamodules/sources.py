@@ -139,8 +139,8 @@ def _read_data(
         refuse_problems(findings)
     if not len(dataset.frames) or not dataset.labels.classes:
         dataset = _completed(dataset, sources, data.class_map, cache_dir)
-    if isinstance(data, Files | Footage) and data.groups and dataset.frames.groups is None:
-        dataset = replace(dataset, frames=with_groups(dataset.frames, str(data.groups)))
+    if (rule := getattr(data, "groups", None)) and dataset.frames.groups is None:
+        dataset = replace(dataset, frames=with_groups(dataset.frames, str(rule)))
     return dataset, findings
 
 

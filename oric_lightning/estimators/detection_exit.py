@@ -15,6 +15,7 @@ from torch import Tensor
 from datamodules.detector_pass import run_detector
 from datamodules.modules import FeatureMapDataModule
 from datamodules.observations import Observations
+from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes, Kind
 from oric_lightning.detectors.stages import layer_of, with_light_head
 from oric_lightning.detectors.yolo import YoloDetector
@@ -22,7 +23,6 @@ from oric_lightning.detectors.yolo_network import run_layers
 from oric_lightning.estimators.network import Inputs
 from oric_lightning.estimators.neural import packed
 from oric_lightning.estimators.training import Schedule, ScheduledModule, train
-from oric_lightning.runtime.images import upright_size
 from oric_lightning.runtime.letterbox import placement
 from oric_lightning.runtime.packing import CLASS
 
@@ -35,17 +35,15 @@ class DetectionExit:
     schedule: Schedule = field(default_factory=lambda: Schedule(epochs=15, batch_size=16))
     trainer: Mapping[str, Any] = field(default_factory=dict)
 
-    def fit(
-        self, whole: YoloDetector, labels: Boxes, files: Sequence[Path], cache_dir: Path, seed: int
-    ) -> Any:
+    def fit(self, whole: YoloDetector, labels: Boxes, frames: Frames, cache_dir: Path, seed: int) -> Any:
         """The layers up to the cut and the trained head, as a DetectionModel in the labels' classes."""
         torch.manual_seed(seed)
         cut = layer_of(whole.model, self.cut)
         model = with_light_head(whole.model, cut, labels.classes, whole.imgsz, self.scales)
         taps = [str(layer.f) for layer in model.model[cut + 1 : -1]]
-        found = run_detector(whole, dict(zip(labels.images, files, strict=True)), cache_dir, taps)
-        objects = _on_canvas(labels.where(labels.kind != Kind.CROWD), files, whole.imgsz)
-        rows = np.arange(len(files))
+        found = run_detector(whole, frames, cache_dir, taps)
+        objects = _on_canvas(labels.where(labels.kind != Kind.CROWD), frames, whole.imgsz)
+        rows = np.arange(len(frames))
         data = FeatureMapDataModule(
             Observations.of(found.boxes, found.maps),
             {"objects": packed(objects, int(objects.counts.max()))},
@@ -82,9 +80,8 @@ class _HeadTraining(ScheduledModule):
         return self.model.loss(targets, run_layers(self.model, maps, last)[last])[0].sum() / len(present)
 
 
-def _on_canvas(labels: Boxes, files: Sequence[Path], size: int) -> Boxes:
+def _on_canvas(labels: Boxes, frames: Frames, size: int) -> Boxes:
     """Normalised to the letterboxed square, in place of the image."""
-    places = (
-        np.array([placement(upright_size(file)[::-1], size) for file in files])[labels.image_index] / size
-    )
+    shapes = frames.sizes[:, ::-1].astype(int).tolist()
+    places = np.array([placement(shape, size) for shape in shapes])[labels.image_index] / size
     return replace(labels, xyxy=labels.xyxy * np.tile(places[:, 2:], 2) + np.tile(places[:, :2], 2))

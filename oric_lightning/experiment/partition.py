@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.folds import hold_out
-from datamodules.sources import Data
+from datamodules.sources import Data, load_pair
 from oric_lightning.boxes.classes import map_classes
 from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.detectors.yolo import YoloDetector
@@ -25,18 +25,21 @@ def train_head(
 ) -> None:
     """Write the weak detector's weights, and the ids of the images that they were trained on, into `out`."""
     dataset = data.read(cache_dir, pixels=True)
-    labels = dataset.labels
-    if dataset.files is None:
+    if not dataset.frames.has_pixels:
         raise InputError(
             "A detection exit is trained on images, and none were found. Set data.images=FOLDER."
         )
-    if map_classes(whole.classes, labels.classes, data.class_map).max() < 0:
+    if (
+        dataset.labels.classes
+        and map_classes(whole.classes, dataset.labels.classes, data.class_map).max() < 0
+    ):
         raise InputError(
             "The model has none of the labels' classes. Name yours: strong=yolo strong.weights=FILE."
         )
-    own = dataset.take(np.sort(hold_out(dataset.frames, share, seed)[1]))
-    assert own.files
-    model = head.fit(whole, own.labels, own.files, cache_dir, seed)
+    # The model's own boxes show which stills are one clip and, without labels, are the teacher.
+    pair, _ = load_pair(replace(data, strict=False), whole, whole, cache_dir)
+    own = pair.take(np.sort(hold_out(pair.frames, share, seed)[1]))
+    model = head.fit(whole, own.labels, own.frames, cache_dir, seed)
     out.mkdir(parents=True, exist_ok=True)
     save_safetensors(model, out / WEIGHTS, whole.imgsz)
     (out / HEAD_IMAGES).write_text(json.dumps(own.labels.images), "utf-8")
@@ -48,6 +51,10 @@ class Remainder(Data):
 
     data: Data
     without: str | Path
+
+    def __post_init__(self) -> None:
+        for name in ("only", "sequences", "fps", "groups"):
+            object.__setattr__(self, name, getattr(self.data, name, None))
 
     def read(self, cache_dir: Path, pixels: bool) -> Dataset:
         dataset = self.data.read(cache_dir, pixels)

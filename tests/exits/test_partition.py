@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from datamodules import demo
+from datamodules.sources import DemoFootage, load_pair
 from exports.bundle import export
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
@@ -16,6 +17,8 @@ from oric_lightning.detectors.stages import crossing, layer_of, with_light_head
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_network import run_layers
 from oric_lightning.detectors.yolo_weights import import_ultralytics, load_model, save_safetensors
+from oric_lightning.estimators.detection_exit import DetectionExit, Schedule
+from oric_lightning.experiment.partition import HEAD_IMAGES, WEIGHTS, Remainder, train_head
 from oric_lightning.metrics.ranking import mean_average_precision
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device
@@ -104,6 +107,18 @@ def test_the_tail_gives_the_whole_models_map_from_tensors(partitioned, server):
     assert {result.sent_bytes for result in results} == {
         payload_size(bundle.manifest["weak"]["cut"]["shapes"])
     }
+
+
+def test_unlabelled_videos_are_split_by_clip_and_restricted_to_some_classes(tmp_path):
+    data = DemoFootage(clips=4, length=6, labels="teacher", only=["disc", "square"])
+    whole, head = demo.demo_detector("strong"), DetectionExit(schedule=Schedule(epochs=1, batch_size=6))
+    train_head(data, whole, head, 0.5, 0, tmp_path, tmp_path)
+    weak = YoloDetector(tmp_path / WEIGHTS, whole.imgsz)
+    pair, _ = load_pair(
+        Remainder(data, tmp_path / HEAD_IMAGES), weak, YoloDetector(str(whole.weights), 160), tmp_path
+    )
+    assert weak.classes == pair.labels.classes == ("disc", "square")
+    assert pair.teacher and [len(run) for run in pair.frames.runs] == [6, 6]
 
 
 def test_the_tail_refuses_another_model(partitioned):
