@@ -169,7 +169,8 @@ def _whole_frames(video: _Video, positions: np.ndarray, cache_dir: Path) -> Fram
 def _every_frame(video: _Video) -> Frames:
     """Unchecked, and all taken to have the size of the first whole one."""
     positions = np.arange(len(video.index.time))
-    size = next(filter(any, map(VideoReader(video.path, video.index).size, positions)), (np.nan, np.nan))
+    sizes = map(VideoReader(video.path, video.index).size, range(len(positions)))
+    size = next((size for size in sizes if any(size)), (np.nan, np.nan))
     return video.frames(positions, np.full((len(positions), 2), size, float))
 
 
