@@ -53,7 +53,7 @@ def check_pair(pair: Pair) -> list[Finding]:
     labels = pair.labels
     findings = list(_check_labels(labels))
     for role, boxes in (("weak", pair.weak), ("strong", pair.strong)):
-        findings += _check_detector(role, boxes, labels)
+        findings += _check_detector(role, boxes, labels, pair.measure)
     return [*findings, *_check_coverage(pair)]
 
 
@@ -123,9 +123,9 @@ def _check_coverage(pair: Pair) -> Iterator[Finding]:
             yield Finding(WARNING, f"The {role} detector has no box for {missing.sum():,} {advice}")
 
 
-def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]:
+def _check_detector(role: str, boxes: Boxes, labels: Boxes, measure: str) -> Iterator[Finding]:
     if not len(boxes):
-        yield Finding(WARNING, f"The {role} detector found nothing, so its mAP is 0.")
+        yield Finding(WARNING, f"The {role} detector found nothing, so its {measure} is 0.")
         return
     # A working detector is mostly right about its best boxes, if we take fewer than there are objects.
     rows, under = labels_under(labels, boxes.image_index, boxes.xyxy, boxes.score)
@@ -143,7 +143,7 @@ def _check_detector(role: str, boxes: Boxes, labels: Boxes) -> Iterator[Finding]
     if value is None:
         return
     text = (
-        f"The {role} detector's mAP is {value:.3f}: of its {len(rows):,} most confident boxes, "
+        f"The {role} detector's {measure} is {value:.3f}: of its {len(rows):,} most confident boxes, "
         f"{on_label.mean():.0%} lie on a label and {right:.0%} also have its class."
     )
     if not causes:

@@ -29,6 +29,7 @@ from oric_lightning.boxes.read import read_outputs
 from oric_lightning.boxes.rows import Rows, some
 from oric_lightning.detectors.base import Detector
 from oric_lightning.detectors.description import Description, describe
+from oric_lightning.metrics.matching import counted
 from oric_lightning.runtime.errors import InputError
 
 # Configs name the data sets here, and so do the settings that earlier runs stored.
@@ -106,6 +107,9 @@ def load_pair(
         pair = replace(pair, true_labels=truth.labels, labelled=truth.labelled)
     if kept is not None:
         pair = restricted(pair, kept)
+    if pair.true_labels is not None and not counted(pair.true_labels).any():
+        notes += ("labels: the labelled frames hold no object to find, so they cannot judge",)
+        pair = replace(pair, true_labels=None, labelled=None)
     findings += _check(pair)
     for role in saved:
         findings += check_saved(role, outputs[role].boxes, truth)
@@ -171,7 +175,7 @@ def _check(pair: Pair) -> list[Finding]:
             f"The {holder} no object of the classes {some(pair.labels.classes, 10)} in these "
             f"{len(pair):,} images, so there is nothing to learn. Check the data and data.only."
         )
-    if pair.true_labels is not None and pair.labelled is not None and len(pair.true_labels):
+    if pair.true_labels is not None and pair.labelled is not None:
         pair = replace(pair, labels=pair.true_labels).take(np.flatnonzero(pair.labelled))
     elif pair.teacher and all(one.live for one in pair.detectors.values()):
         # No file can have been misread: two detectors may well call one parked van by two names all day.

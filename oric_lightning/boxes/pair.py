@@ -74,6 +74,11 @@ class Pair:
         return content.hexdigest()[:24]
 
     @property
+    def measure(self) -> str:
+        """What its figures are called: with no true labels to judge, they are only agreement."""
+        return "agreement" if self.teacher and self.true_labels is None else "mAP"
+
+    @property
     def files(self) -> tuple[Path, ...] | None:
         return self.frames.files
 

@@ -25,11 +25,11 @@ class Yardstick:
 
     @property
     def is_agreement(self) -> bool:
-        return self.pair.teacher and self.pair.true_labels is None
+        return self.name == "agreement"
 
     @property
     def name(self) -> str:
-        return "agreement" if self.is_agreement else "mAP"
+        return self.pair.measure
 
     @property
     def key(self) -> str:

@@ -26,7 +26,7 @@ def blend(weak: Detections, strong: Detections) -> Detections:
     pull = votes @ weak.xyxy - support[:, None] * strong.xyxy
     xyxy = strong.xyxy + pull / np.maximum(own + support, 1e-9)[:, None]
     joined = Detections(xyxy, strong.class_id, own + np.minimum(support, _WEAK_SHARE))
-    alone = weak.take(~covers.any(1))
+    alone = weak.take(np.flatnonzero(covers.sum(1) == 0))
     return Detections.joined([joined, alone._replace(score=_WEAK_SHARE * alone.score)]).ordered()
 
 

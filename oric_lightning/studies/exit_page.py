@@ -20,6 +20,7 @@ from oric_lightning.experiment.report.plots import (
     Line,
     add_legend,
     as_svg,
+    axis_label,
     band_line,
     gain_plot,
     new_axes,
@@ -56,9 +57,7 @@ def write_study(study: Comparison, config: Mapping[str, Any], folder: Path) -> N
     for ratio, rows in by_ratio.items():
         for part, (column, title) in PARTS.items():
             axes = pareto_plot(rows, study.column(column), f"{title}, offloading {100 * ratio:g}%")
-            axes.set_ylabel(
-                study.bands.unit.capitalize() if study.bands.in_gain else f"{study.bands.unit} (%)"
-            )
+            axes.set_ylabel(axis_label(study.bands.unit))
             plots[ratio, part] = as_svg(axes)
             if part == "routing":
                 axes.figure.savefig(folder / pareto_file(ratio), dpi=200)  # type: ignore[union-attr]

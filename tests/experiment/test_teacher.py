@@ -71,6 +71,13 @@ def test_labels_in_one_clip_alone_still_give_intervals():
     assert np.isfinite(deviations) and len(np.unique(copies[:, :50], axis=1).T) == 5
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_handful_of_labelled_frames_give_a_readable_page(count, tmp_path):
+    labelled = np.isin(np.arange(300), np.flatnonzero(PAIR.labels.counts > 3)[:count])
+    run = run_on(partly_labelled(CLIPS, labelled))
+    assert not re.search(r"\bnan\b", summarise(run) + page_of(run, tmp_path).body.text_content())
+
+
 @pytest.mark.parametrize(
     ("lengths", "scope"),
     [([100] * 3, "a new scene"), ([150] * 2, "later in the same scene"), ([300], "later in the same scene")],

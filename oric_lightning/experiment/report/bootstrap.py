@@ -57,7 +57,8 @@ class Band:
 
     def needed(self, target: float) -> list[float | None]:
         """The first ratios at which the curve, the band's top and the band's bottom reach the target."""
-        return [ratio_needed(self.values + side * self.margin, target) for side in (0, 1, -1)]
+        margin = np.nan_to_num(self.margin)
+        return [ratio_needed(self.values + side * margin, target) for side in (0, 1, -1)]
 
     def _margin(self, samples: np.ndarray) -> np.ndarray:
         return self.deviations * samples.std(axis=0, ddof=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 def number(value: float, signed: bool = False) -> str:
     """One decimal, with no negative zero."""
+    if math.isnan(value):  # such as the margin of a single image
+        return "?"
     return f"{value:{'+' if signed else ''}z.1f}".replace("-", "\N{MINUS SIGN}")
 
 

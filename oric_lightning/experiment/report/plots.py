@@ -67,12 +67,15 @@ def mark_detectors(axes: Axes, ends: tuple[float, float]) -> None:
     )
 
 
+def axis_label(unit: str) -> str:
+    return f"G{unit[1:]} (0 = weak, 100 = strong)" if unit.startswith("gain") else f"{unit} (%)"
+
+
 def gain_plot(
     lines: Sequence[Line], title: str = "", unit: str = "gain", ends: tuple[float, float] = (0, 100)
 ) -> Axes:
     """Curves over the ratio. `ends` are the weak and the strong detector in `unit`."""
-    scale = "(0 = weak, 100 = strong)" if unit.startswith("gain") else "(%)"
-    axes = new_axes("Images offloaded", f"{unit.replace('gain', 'Gain')} {scale}", title)
+    axes = new_axes("Images offloaded", axis_label(unit), title)
     mark_detectors(axes, ends)
     for label, values, margin, colour, style in lines:
         (drawn,) = axes.plot(RATIOS, values, label=label, color=colour, linestyle=style, linewidth=1.8)
