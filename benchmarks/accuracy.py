@@ -7,7 +7,7 @@ import numpy as np
 from hydra import compose, initialize_config_module
 
 from benchmarks import real_data
-from oric_lightning.cli.config import build, build_method, build_pair
+from oric_lightning.cli.building import build, build_method, build_pair
 from oric_lightning.experiment.report.plots import BLUE, GREEN, GREY, ORANGE, Line, save_gain_plot
 from oric_lightning.experiment.run import run_experiment
 

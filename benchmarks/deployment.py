@@ -16,7 +16,8 @@ from datamodules.observations import Observations
 from exports.bundle import export
 from exports.check import in_real_half, offline
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.cli.config import build_method, build_pair, plain
+from oric_lightning.cli.building import build_method, build_pair
+from oric_lightning.cli.config import plain
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.run_files import write_model
 from oric_lightning.metrics import Ranking, mean_average_precision

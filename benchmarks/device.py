@@ -21,7 +21,8 @@ import torch
 
 from benchmarks.deployment import bundle_of, compose, data, fit, halves, link
 from oric_lightning.cli import run
-from oric_lightning.cli.config import build_pair, plain
+from oric_lightning.cli.building import build_pair
+from oric_lightning.cli.config import plain
 from oric_lightning.detectors.yolo_weights import import_ultralytics
 from oric_lightning.runtime.bundle import Bundle
 from oric_lightning.runtime.device import Device

@@ -14,7 +14,8 @@ from datamodules.observations import Observations
 from exports.bundle import export
 from oric_lightning.boxes.read import read_labels
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.cli.config import build, build_method, build_pair, plain
+from oric_lightning.cli.building import build, build_method, build_pair
+from oric_lightning.cli.config import plain
 from oric_lightning.experiment.partition import HEAD_IMAGES
 from oric_lightning.metrics import Ranking, mean_average_precision
 from oric_lightning.metrics.gain import gain, offload_top

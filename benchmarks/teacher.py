@@ -11,7 +11,7 @@ from datamodules.sequences import find_sequences
 from datamodules.teacher import draw_labels
 from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.pair import Pair
-from oric_lightning.cli.config import build, build_method, build_pair
+from oric_lightning.cli.building import build, build_method, build_pair
 from oric_lightning.experiment.evaluation import evaluate
 from oric_lightning.experiment.notes import holds_for
 from oric_lightning.experiment.run import run_experiment

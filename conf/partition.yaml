@@ -10,7 +10,7 @@ head:
   scales: 2 # the maps that the head reads, from the coarsest; 3 finds smaller objects, and costs more
   dropout: 0.1
   schedule:
-    _target_: oric_lightning.estimators.training.Schedule
+    _target_: oric_lightning.estimators.schedule.Schedule
     epochs: 15
     batch_size: 16
     learning_rate: 0.01

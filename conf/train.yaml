@@ -8,6 +8,7 @@ defaults:
   - reward: oric
   - estimator: boxset
   - trainer: cpu
+  - callbacks: null
   - logger: offline
   - experiment: null
   - override hydra/job_logging: none
@@ -20,12 +21,23 @@ reserve: 0 # the share of images that a search sets aside to test its winner; sw
 detector_workers: 1 # processes that share a detector's pass over the images
 
 protocol:
-  _target_: oric_lightning.experiment.crossval.Protocol
+  _target_: oric_lightning.experiment.protocol.Protocol
   folds: 5
   holdout: 0.1 # of each training fold, for its thresholds and per-run choices
   calibration: 0.2 # of all the images, for the final model's
   seed: ${seed}
   workers: null # processes that train the folds; null is one a core
+
+# W&B. A named entry with a _target_, as in logger=csv, is a Lightning logger.
+logger:
+  mode: disabled
+  project: oric-lightning
+  entity: null
+  name: null # null is the run folder's name
+  group: null # null is the sweep's folder, in a sweep
+  tags: []
+  images: 0 # how many example images to log
+  bundle: false # whether to export the bundle and log it
 
 refine:
   _target_: oric_lightning.estimators.refining.refiner.Refining
@@ -36,7 +48,7 @@ refine:
   top_boxes: 64
   width: 48
   schedule:
-    _target_: oric_lightning.estimators.training.Schedule
+    _target_: oric_lightning.estimators.schedule.Schedule
     epochs: 10
     batch_size: 1024
     learning_rate: 0.02 # less when there are few boxes

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -22,6 +19,7 @@ from datamodules.store import Store, frame_keys
 from oric_lightning.boxes.frames import FrameReader, Frames
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector
+from oric_lightning.lifeline import end_with
 from oric_lightning.progress import progress
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.runtime.packing import to_float16
@@ -177,19 +175,10 @@ _worker_detector: Detector
 def _start_worker(
     detector: Detector, ranks: multiprocessing.SimpleQueue[int], workers: int, lifeline: Connection
 ) -> None:
-    """The worker ends at once when its parent lets go of the lifeline, or dies."""
     global _worker_detector
     _worker_detector = detector
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_on_close, args=(lifeline,), daemon=True).start()
+    end_with(lifeline)
     detector.start_worker(ranks.get(), workers)
-
-
-def _exit_on_close(lifeline: Connection) -> None:
-    try:
-        lifeline.poll(None)
-    finally:
-        os._exit(1)
 
 
 def _run_in_worker(job: _Job) -> list[str]:

@@ -65,7 +65,8 @@ class SavedOutputs:
 
     def describe(self, role: str) -> Description:
         names = self.classes or names_in(Path(self.path).expanduser())
-        return Description(classes=class_names(names, f"{role}.classes") if names else None)
+        classes = class_names(names, f"{role}.classes") if names else None
+        return Description(arguments={"saved": Path(self.path).name}, classes=classes)
 
 
 Source = SavedOutputs | Detector
@@ -76,7 +77,7 @@ def load_pair(
 ) -> tuple[Pair, dict[str, Any]]:
     """The checked pair, and the weak detector's `StoredMaps` by tap, in the pair's frame order."""
     sources, cache_dir = {"weak": weak, "strong": strong}, Path(cache_dir)
-    dataset, findings = _read_data(data, sources, cache_dir, taps)
+    dataset, findings = _read_data(data, sources, cache_dir)
     truth, teacher = dataset, not dataset.labelled.all()
     kept = None if data.only is None else chosen_classes(data.only, dataset.labels.classes)
 
@@ -118,16 +119,9 @@ def load_pair(
     return replace(pair, notes=(*notes, *map(str, findings))), maps.get("weak", {})
 
 
-def _read_data(
-    data: Data, sources: Mapping[str, Source], cache_dir: Path, taps: Sequence[str]
-) -> tuple[Dataset, list[Finding]]:
+def _read_data(data: Data, sources: Mapping[str, Source], cache_dir: Path) -> tuple[Dataset, list[Finding]]:
     """The data set with its classes, after every refusal that needs no detector's pass."""
     live = {role: source for role, source in sources.items() if isinstance(source, Detector)}
-    if taps and "weak" not in live:
-        raise InputError(
-            f"Saved outputs hold boxes only, so there is no {taps[0]!r} map to read. With weak=saved, use "
-            "input=output. For a map, run the weak detector: weak=yolo weak.weights=FILE data.images=FOLDER."
-        )
     if live and not isinstance(data, Demo | DemoFootage):
         _refuse_demo_detectors(live, data, cache_dir)
     dataset = data.read(cache_dir, pixels=bool(live))

@@ -101,7 +101,6 @@ class StoredMaps:
     """One tap's (frames, channels, height, width) float16 maps. They stay on disk, also when pickled."""
 
     dtype = np.dtype(np.float16)
-    base = None
 
     def __init__(self, records: Records, starts: np.ndarray) -> None:
         self._records, self._starts = records, starts

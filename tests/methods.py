@@ -4,20 +4,27 @@ from functools import partial
 
 import numpy as np
 
-from oric_lightning.estimators.boxset import BoxSet, BoxSetEstimator
+from oric_lightning.estimators.boxset import BoxSet
 from oric_lightning.estimators.cnn import CNN
 from oric_lightning.estimators.mlp import MLP
 from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.estimators.refining.refiner import Refining
-from oric_lightning.estimators.training import Schedule
+from oric_lightning.estimators.regressor import RewardRegressor
+from oric_lightning.estimators.schedule import Schedule
 from oric_lightning.experiment.model import Method
 from oric_lightning.rewards import Reward
 
 BRIEF = Schedule(epochs=3, batch_size=32)
+
+
+def neural(network, schedule=BRIEF):
+    return NeuralEstimator(RewardRegressor(network, schedule=schedule))
+
+
 ESTIMATORS = {
-    "boxset": BoxSetEstimator(partial(BoxSet, top_boxes=8), schedule=BRIEF),
-    "mlp": NeuralEstimator(partial(MLP), schedule=Schedule(epochs=3, batch_size=32, keep="best")),
-    "cnn": NeuralEstimator(partial(CNN), schedule=BRIEF),
+    "boxset": neural(partial(BoxSet, top_boxes=8)),
+    "mlp": neural(MLP, Schedule(epochs=3, batch_size=32, keep="best")),
+    "cnn": neural(CNN),
 }
 
 

@@ -4,7 +4,6 @@ defaults:
   - _self_
 
 reads: output
-_target_: oric_lightning.estimators.boxset.BoxSetEstimator
 network:
   _target_: oric_lightning.estimators.boxset.BoxSet
   top_boxes: 48

@@ -5,6 +5,5 @@ defaults:
   - _self_
 
 reads: maps
-_target_: oric_lightning.estimators.exits.ExitsEstimator
 blend: 0.4 # the map's share in the score that is computed after the weak detector
 certainty: 0.7 # an exit offloads when that score is this likely to agree; null never exits early

@@ -1,5 +1,1 @@
-defaults:
-  - offline
-  - _self_
-
 mode: disabled

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig, OmegaConf
 
-from oric_lightning.cli.config import build, build_pair, run_dir, run_task
+from oric_lightning.cli.building import build, build_pair
+from oric_lightning.cli.config import run_dir, run_task
+from oric_lightning.output_folder import OutputFolder
+
+PICTURE = "check.jpg"
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,9 +29,10 @@ def check(config: DictConfig) -> None:
     yardstick = Yardstick(pair, metric)
     warning = yardstick.futility and f"{WARNING}: {yardstick.futility}"
     print(*filter(None, (warning, yardstick.headline, yardstick.caveat)), sep="\n")
-    path = run_dir() / "check.jpg"
-    write_picture(pair, path)
-    print(f"Picture: {path}")
+    folder = OutputFolder(run_dir(), "run_dir", kind="check")
+    with folder.claimed(), folder.replacing() as draft:
+        write_picture(pair, draft / PICTURE)
+    print(f"Picture: {folder.path / PICTURE}")
     if strict and any(note.startswith(f"{PROBLEM}:") for note in pair.notes):
         sys.exit(
             "error: A run would stop at the problems above. If the boxes are right, set data.strict=false."

@@ -10,29 +10,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any
 
 import hydra
 import platformdirs
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, InstantiationException
-from hydra.types import RunMode
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from oric_lightning.cli.overrides import GROUPS, as_hydra_reads, explain, refuse_wrong_types
+from oric_lightning.cli.overrides import GROUPS, as_hydra_reads, explain, refuse_unread, refuse_wrong_types
 from oric_lightning.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from oric_lightning.boxes.pair import Pair
-    from oric_lightning.experiment.model import Method
-
-TAPS = "backbone, head_small, head_medium, head_large or a layer's name"
-
-_loaded: dict[str, tuple[Pair, dict[str, np.ndarray]]] = {}  # the data of this process's last trial
+_FLAGS = ("--help", "-h", "--hydra-help", "--version", "--resolve", "--run", "-r", "--multirun", "-m")
+_FLAGS_WITH_VALUES = ("--cfg", "-c", "--package", "-p", "--info", "-i", "--shell-completion", "-sc")
+_PLACES = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd")
 
 OmegaConf.register_new_resolver(
     "user_cache", lambda: platformdirs.user_cache_dir("oric-lightning"), replace=True
@@ -43,20 +35,19 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
     """Call `task` with conf/NAME.yaml and the overrides; with `-m`, once for each combination."""
 
     arguments = as_hydra_reads(arguments)
-    parsed, unknown = get_args_parser().parse_known_args(arguments)
-    if stray := [word for word in (*unknown, *parsed.overrides) if not re.match(r"~|[^-].*=", word)]:
-        raise InputError(f"{stray[0]}: settings are written as KEY=VALUE, and --help lists them.")
+    _refuse_stray_words(arguments)
     named = [word.partition("=")[2].strip("\"'") for word in arguments if word.startswith("run_dir=")]
     folder_is_new = not any(Path(folder).exists() for folder in named)
 
-    @hydra.main(config_path="pkg://conf", config_name=name, version_base="1.3")
+    @hydra.main(config_path=str(GROUPS), config_name=name, version_base="1.3")
     def guarded(config: DictConfig) -> object:
         logging.getLogger().setLevel(logging.WARNING)  # Hydra would print every library's chatter
         try:
             refuse_missing(config)
             refuse_wrong_types(config, HydraConfig.get().overrides.task, partial(hydra.compose, name))
-            if "run_dir" in config:
-                _refuse_others_files(run_dir())
+            refuse_unread(config, HydraConfig.get().overrides.task)
+            if "cache_dir" in config:
+                _keep_libraries_in(Path(str(config.cache_dir)).expanduser())
             return task(config)
         except BaseException as error:
             if folder_is_new:
@@ -76,18 +67,27 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
         sys.argv = program
 
 
+def _refuse_stray_words(arguments: Sequence[str]) -> None:
+    """Hydra would answer them with its grammar."""
+    with_values = (*_FLAGS_WITH_VALUES, *_PLACES)
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        is_flag = word.partition("=")[0] in (*_FLAGS, *with_values)
+        if not (is_flag or before in with_values or re.match(r"~|[^-].*=", word)):
+            raise InputError(f"{word}: settings are written as KEY=VALUE, and --help lists them.")
+
+
+def _keep_libraries_in(cache_dir: Path) -> None:
+    """On import, each would make a folder in the user's home. One that has its folder there keeps it."""
+    for variable, name in (("MPLCONFIGDIR", "matplotlib"), ("YOLO_CONFIG_DIR", "Ultralytics")):
+        if variable not in os.environ and not platformdirs.user_config_path(name).exists():
+            with suppress(OSError):  # a run that needs the cache says that it cannot write there
+                (folder := cache_dir.absolute() / "libraries" / name).mkdir(parents=True, exist_ok=True)
+                os.environ[variable] = str(folder)
+
+
 def refuse_missing(config: DictConfig) -> None:
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"Set {' and '.join(f'{key}=...' for key in missing)}.")
-
-
-def _refuse_others_files(folder: Path) -> None:
-    """A run replaces an earlier run's files, but their names are common ones."""
-    settings = folder / "config.yaml"
-    if settings.is_file() and b"\nworking_dir: " in settings.read_bytes():
-        return
-    if taken := [name for name in ("config.yaml", "metrics.json", "model.ckpt") if (folder / name).exists()]:
-        raise InputError(f"run_dir: {folder / taken[0]} is not from a run of ours. Choose another folder.")
 
 
 def run_dir() -> Path:
@@ -100,65 +100,3 @@ def plain(config: DictConfig) -> dict[str, Any]:
     settings = OmegaConf.to_container(config, resolve=True)
     assert isinstance(settings, dict)
     return {str(key): value for key, value in settings.items()} | {"working_dir": str(Path.cwd())}
-
-
-def build(node: DictConfig, **arguments: Any) -> Any:
-    """The object that a `_target_` describes."""
-    try:
-        return hydra.utils.instantiate(node, _convert_="all", **arguments)
-    except InstantiationException as error:
-        raise InputError(explain(error)) from error
-
-
-def build_pair(
-    config: DictConfig, taps: Sequence[str] = (), notes_to: TextIO | None = None
-) -> tuple[Pair, dict[str, np.ndarray]]:
-    """Read the data, run the live detectors, and print what was found."""
-    from datamodules.sources import load_pair
-
-    key = _sweep_data_key(config, taps)
-    if key in _loaded:
-        return _loaded[key]
-    _loaded.clear()
-    sources = build(config.data), build(config.weak), build(config.strong)
-    pair, maps = load_pair(*sources, Path(str(config.cache_dir)).expanduser(), taps, config.detector_workers)
-    print(*pair.notes, sep="\n", file=notes_to or sys.stderr)
-    if key:
-        _loaded[key] = pair, maps
-    return pair, maps
-
-
-def _sweep_data_key(config: DictConfig, taps: Sequence[str]) -> str:
-    """The same for the trials of one sweep that read the same data. Empty outside a sweep."""
-    if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
-        return ""
-    settings = plain(config)
-    return str([run_dir().parent, taps, *(settings[name] for name in ("data", "weak", "strong"))])
-
-
-def build_method(config: DictConfig) -> Method:
-    from oric_lightning.experiment.model import Method
-
-    keys = [key for key in config.estimator if key != "reads"]
-    estimator = build(OmegaConf.create({key: plain(config)["estimator"][key] for key in keys}))
-    return Method(estimator, build(config.reward), build(config.refine), build(config.metric))
-
-
-def taps_of(config: DictConfig) -> list[str]:
-    """The maps that `input` names, if the estimator can read them. Checked before anything slow starts."""
-    names = config.input if isinstance(config.input, ListConfig) else [config.input]
-    taps = [str(name) for name in names if name != "output"]
-    reads = config.estimator.get("reads", "output")
-    if {"output": not taps, "map": len(taps) == 1, "maps": bool(taps)}.get(reads):
-        return taps
-    raise InputError(
-        f"estimator={HydraConfig.get().runtime.choices['estimator']} cannot read input={config.input}. "
-        "The valid pairings are:\n"
-        f"  input=output: {_estimators_reading('output')}\n"
-        f"  input={TAPS}: {_estimators_reading('map', 'maps')}"
-    )
-
-
-def _estimators_reading(*kinds: str) -> str:
-    files = sorted((GROUPS / "estimator").glob("*.yaml"))
-    return ", ".join(file.stem for file in files if dict(OmegaConf.load(file)).get("reads") in kinds)

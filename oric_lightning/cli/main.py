@@ -6,9 +6,12 @@ import argparse
 import atexit
 import gc
 import importlib
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 
+from oric_lightning import __version__
 from oric_lightning.runtime.errors import InputError
 
 # Each is a module of this package with a `main(arguments)`.
@@ -38,6 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the commands below")
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="oric COMMAND --help"
@@ -46,10 +50,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Collecting among the objects that importing torch makes, and again at exit, wastes two seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    terminated: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        terminated.append(number)
+        raise KeyboardInterrupt
+
+    # A scheduler's stop then unwinds as Ctrl-C does: workers end, and drafts and locks go.
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, interrupt) if in_main_thread else None
     try:
         importlib.import_module(f"oric_lightning.cli.{parsed.command}").main(parsed.arguments)
     except (InputError, OSError) as error:  # an OSError names its file, as for a full or read-only disk
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(128 + (signal.SIGTERM if terminated else signal.SIGINT))
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

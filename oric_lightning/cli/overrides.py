@@ -14,11 +14,11 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import conf
 from oric_lightning.extras import install_command
 from oric_lightning.runtime.errors import InputError
 
-GROUPS = Path(conf.__file__).parent
+# By path: a folder named conf in the working directory would win an import.
+GROUPS = Path(__file__).resolve().parents[2] / "conf"
 LAUNCHER_EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 _OWN_FILES = {"data": "data=files data.labels=PATH"} | {
     role: f"{role}=yolo {role}.weights=FILE, or {role}=saved {role}.path=PATH" for role in ("weak", "strong")
@@ -56,6 +56,19 @@ def refuse_wrong_types(
     for key in values:
         if key not in _ANY_TYPE and key != "run_dir":
             _refuse_wrong_type(key, OmegaConf.select(config, key), OmegaConf.select(defaults, key))
+
+
+def refuse_unread(config: DictConfig, overrides: Iterable[str]) -> None:
+    """Hydra takes any `+KEY=VALUE`, though nothing may read it."""
+    for word in overrides:
+        key = word.partition("=")[0].lstrip("+").partition(".")[0]
+        if word.startswith("+") and key in config:
+            known = (
+                any(key in list(OmegaConf.load(file)) for file in GROUPS.glob("*.yaml"))
+                or (GROUPS / key).is_dir()
+            )
+            if not (known or f"${{{key}" in str(OmegaConf.to_container(config))):
+                raise InputError(f"Nothing reads the setting {key}. --help lists the settings.")
 
 
 def _is_group_or_hydras(key: str) -> bool:

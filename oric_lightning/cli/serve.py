@@ -10,7 +10,8 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from oric_lightning.boxes.rows import some
-from oric_lightning.cli.config import build, run_task
+from oric_lightning.cli.building import build
+from oric_lightning.cli.config import run_task
 from oric_lightning.detectors.base import Detector
 from oric_lightning.detectors.torch_detector import TorchDetector
 from oric_lightning.runtime.errors import InputError

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
-from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
+from oric_lightning.cli.building import build, build_method, build_pair, build_tracker, taps_of
+from oric_lightning.cli.config import plain, run_dir, run_task
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.studies.folders import EXITS_PAGE, exits_draft, pareto_file
@@ -37,7 +38,7 @@ def study(config: DictConfig) -> None:
 
     taps = sorted({*cascade, *map(str, taps)}, key=lambda tap: (layer_of(detector.model, tap), tap))
     cascade = [tap for tap in taps if tap in cascade]
-    tracker, method = build(config.logger), build_method(config)
+    tracker, method = build_tracker(config), build_method(config)
     with exits_draft(run_dir(), ratios) as draft:
         pair, maps = build_pair(config, taps)
         trained = train_exits(pair, method, build(config.protocol), maps, cascade)

@@ -10,7 +10,8 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
+from oric_lightning.cli.building import build, build_method, build_pair, taps_of
+from oric_lightning.cli.config import plain, run_dir, run_task
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.studies.folders import PAPER_PAGE, paper_draft
 

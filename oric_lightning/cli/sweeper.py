@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra import initialize_config_module
+from hydra import initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -19,10 +19,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from datamodules.cache import digest
-from oric_lightning.cli.config import build_pair, refuse_missing, run_dir, run_task, taps_of
+from oric_lightning.cli.building import build_pair, taps_of
+from oric_lightning.cli.config import refuse_missing, run_dir, run_task
 from oric_lightning.cli.launchers import Task, choose_launcher
 from oric_lightning.cli.multirun import Request, quoted
-from oric_lightning.cli.overrides import explain, refuse_wrong_types
+from oric_lightning.cli.overrides import GROUPS, explain, refuse_unread, refuse_wrong_types
 from oric_lightning.experiment.origin import Origin
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.ledger import Trial
@@ -46,7 +47,7 @@ def run_sweep(task: Task, arguments: Sequence[str]) -> None:
     if request.config_dir:
         overrides.append(f"hydra.searchpath=[{quoted(f'file://{Path(request.config_dir).resolve()}')}]")
     try:
-        with initialize_config_module("conf", "train", version_base="1.3"):
+        with initialize_config_dir(str(GROUPS), "train", version_base="1.3"):
             Sweeper(task, request, overrides).sweep()
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(explain(error)) from error
@@ -94,6 +95,7 @@ class Sweeper:
         config = compose(overrides)
         if not self.types_checked:  # one trial stands for all
             refuse_wrong_types(config, overrides, compose)
+            refuse_unread(config, overrides)
             self.types_checked = True
         return _fingerprint(config)
 

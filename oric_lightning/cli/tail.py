@@ -8,6 +8,7 @@ from pathlib import Path
 
 import hydra
 
+from oric_lightning.cli.overrides import GROUPS
 from oric_lightning.cli.serve import serve_detector
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.runtime.errors import InputError
@@ -15,7 +16,7 @@ from oric_lightning.server.strong import ServedBundle
 
 
 def main(arguments: Sequence[str]) -> None:
-    with hydra.initialize_config_module("conf", version_base="1.3"):
+    with hydra.initialize_config_dir(str(GROUPS), version_base="1.3"):
         config = hydra.compose("serve")
     parser = argparse.ArgumentParser(
         prog="oric tail",

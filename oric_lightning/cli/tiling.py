@@ -7,7 +7,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from oric_lightning.cli.config import build, run_dir, run_task
+from oric_lightning.cli.building import build
+from oric_lightning.cli.config import run_dir, run_task
 from oric_lightning.runtime.errors import InputError
 
 

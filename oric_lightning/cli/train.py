@@ -1,22 +1,27 @@
-"""`oric train`: cross-validate an estimator, fit the final model and write the run's files."""
+"""`oric train`: builds the arguments of `oric_lightning.train` from the config, and calls it."""
 
 from __future__ import annotations
 
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from oric_lightning.cli.config import build, build_method, build_pair, plain, run_dir, run_task, taps_of
+from oric_lightning.cli.building import (
+    build,
+    build_callbacks,
+    build_estimator,
+    build_loggers,
+    build_sources,
+    build_tracker,
+    taps_of,
+)
+from oric_lightning.cli.config import plain, run_dir, run_task
 from oric_lightning.cli.multirun import asks_for_sweep
 
 if TYPE_CHECKING:
-    from oric_lightning.experiment.run import Run
-    from oric_lightning.experiment.tracking import Tracker
+    from oric_lightning.experiment.partition import Partition
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -28,53 +33,32 @@ def main(arguments: Sequence[str]) -> None:
         run_task(train, arguments)
 
 
-def train(config: DictConfig) -> None:
-    start = time.perf_counter()
-    tracker = build(config.logger)
-    pair, maps = build_pair(config, taps_of(config))
-    loading = time.perf_counter() - start
+def train(config: DictConfig, partition: Partition | None = None) -> None:
+    # These need no torch, so a mistake in them is reported at once.
+    sources = build_sources(config, taps_of(config))
+    sources.check_paths()
+    tracker, protocol = build_tracker(config), build(config.protocol)
+    metric, reward = build(config.metric), build(config.reward)
 
-    # Imported late, so that a wrong path or setting is reported before torch loads.
-    from oric_lightning.experiment.report.page import write_report
-    from oric_lightning.experiment.run import run_experiment
-    from oric_lightning.experiment.run_files import write_run_files
-    from oric_lightning.experiment.summary import summarise
-    from oric_lightning.sweeps.trial import run_trial
+    from datamodules.offload import OffloadDataModule
+    from oric_lightning import api
 
-    method, protocol = build_method(config), build(config.protocol)
-    if config.reserve:
-        run = run_trial(pair, method, protocol, maps, config.reserve, Path(str(config.cache_dir)))
-    else:
-        run = run_experiment(pair, method, protocol, maps)
-    run.seconds["loading"] = round(loading, 3)
-    write_run_files(run, plain(config), run_dir())
-    if not config.reserve:  # a trial is read through the leaderboard
-        write_report(run, plain(config), run_dir() / "report.html")
-    print(f"\n{summarise(run)}\nRun files: {run_dir()}")
-    if tracker.effective_mode != "disabled":
-        _log(run, tracker, plain(config), run_dir())
-
-
-def _log(run: Run, tracker: Tracker, settings: dict[str, Any], folder: Path) -> None:
-    """The run's files are written by now, and nothing that fails here fails the run."""
-    from oric_lightning.experiment.run_record import example_photos, record_run
-
-    record = record_run(run, folder)
-    if tracker.images:
-        with _optional("example images"):
-            record.photos = example_photos(run, tracker.images)
-    if tracker.bundle and "model" in record.artifacts:
-        with _optional("bundle"):
-            from exports.bundle import export
-
-            export(folder, folder / "bundle")
-            record.artifacts["bundle"] = folder / "bundle"
-    print(tracker.log(record, settings, folder))
-
-
-@contextmanager
-def _optional(part: str) -> Iterator[None]:
+    data = OffloadDataModule(sources.data, sources.weak, sources.strong, metric=metric, reward=reward)
+    data.sources = sources  # a sweep's trials share what it has loaded
     try:
-        yield
-    except Exception as error:
-        print(f"The W&B run has no {part}: {error}", file=sys.stderr)
+        api.train(
+            data,
+            build_estimator(config.estimator),
+            run_dir=run_dir(),
+            callbacks=build_callbacks(config),
+            logger=[tracker, *build_loggers(config)],
+            trainer=build(config.trainer),
+            refine=build(config.refine),
+            protocol=protocol,
+            reserve=config.reserve,
+            config=plain(config),
+            partition=partition,
+        )
+    finally:
+        if wandb := sys.modules.get("wandb"):
+            wandb.finish()  # a WandbLogger of the user's never does, and the next trial would share its run

@@ -22,7 +22,7 @@ _SECRET = re.compile(r'(token|secret|passw|key|auth|credential)\w*": ["{[]|://[^
 
 @dataclass(frozen=True)
 class Description:
-    """Of saved outputs, only `classes` can be known."""
+    """Of saved outputs, only the name and `classes` can be known."""
 
     kind: str | None = None  # the Detector class, as module:name
     arguments: dict[str, Any] | None = None  # None if they are not plain values
@@ -32,6 +32,12 @@ class Description:
     @property
     def live(self) -> bool:
         return self.kind is not None
+
+    @property
+    def name(self) -> str:
+        """That of its weights or its saved outputs, if it has one."""
+        arguments = self.arguments or {}
+        return Path(str(arguments.get("weights") or arguments.get("saved") or "")).name
 
     @property
     def rebuildable(self) -> bool:

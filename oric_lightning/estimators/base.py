@@ -3,46 +3,42 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from datamodules.observations import Observations
-from oric_lightning.boxes.pair import Pair
-from oric_lightning.metrics import Ranking
+from datamodules.training_fold import TrainingFold
 
-History = list[dict[str, float]]  # logged metrics, one entry an epoch
+if TYPE_CHECKING:
+    from oric_lightning.estimators.fitting import Fitting
 
-
-@dataclass(frozen=True, eq=False)
-class TrainingFold:
-    """All that an estimator may learn from. It is cut off from the test fold before anything is computed."""
-
-    pair: Pair
-    observations: Observations
-    ranking: Ranking
-    rewards: np.ndarray  # with contexts from this fold alone
-    fit: np.ndarray  # the images to train on
-    holdout: np.ndarray  # the others: they choose the stopping epoch and set the thresholds
-    seed: int
-    draws: tuple[TrainingFold, ...] = ()  # under a teacher: this fold for each draw of the labels
-
-    @cached_property
-    def class_counts(self) -> np.ndarray:
-        """Objects per class."""
-        if self.draws:
-            return np.mean([draw.class_counts for draw in self.draws], axis=0)
-        return np.bincount(self.ranking.objects.class_id, minlength=len(self.pair.labels.classes))
+__all__ = ["Estimator", "TrainingFold"]
 
 
 class Estimator(ABC):
     """Predicts what offloading an image is worth. Each fold fits its own copy."""
 
+    # A bound is told every image's true reward, in its field `rewards`. No device can run it.
+    is_bound: ClassVar[bool] = False
+
     @abstractmethod
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         """Learn from the images at `fold.fit`."""
+
+    def fit_with(self, fold: TrainingFold, fitting: Fitting) -> None:
+        """What a run calls. An estimator that uses a Trainer overrides it, to get the run's."""
+        self.fit(fold)
 
     @abstractmethod
     def score(self, observations: Observations) -> np.ndarray:
         """One score an image. A higher score means offload."""
+
+    def stage_scores(self, observations: Observations) -> np.ndarray | None:
+        """(images, exits + 1) if it has exits: each exit's score, then the last. `score` is their largest."""
+        return None
+
+    def checkpoint(self) -> Mapping[str, Any] | None:
+        """Its part of model.ckpt once fitted, if it can be exported."""
+        return None

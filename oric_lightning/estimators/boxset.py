@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from oric_lightning.estimators.base import TrainingFold
 from oric_lightning.estimators.box_features import BOX_FEATURES, box_features, overlaps
-from oric_lightning.estimators.network import Inputs, Network, Scorer, Spec, Standardise
-from oric_lightning.estimators.neural import NeuralEstimator
-from oric_lightning.estimators.regressor import Loss, RewardRegressor
-from oric_lightning.estimators.training import Schedule
+from oric_lightning.estimators.network import Inputs, Network, RewardLoss, Spec, Standardise
 from oric_lightning.rewards.shares import box_shares
 from oric_lightning.runtime.packing import CLASS, top_rows
 
@@ -29,8 +25,15 @@ class BoxSetOutput(NamedTuple):
 
 
 class BoxSet(Network):
-    """One small network reads each box; a pooled term stands for the objects that no box found."""
+    """One small network reads each box; a pooled term stands for the objects that no box found.
 
+    Args:
+        top_boxes: How many of an image's most confident boxes it reads.
+        width: Of its hidden layers.
+        embedding: The size of a class's embedding.
+    """
+
+    loss_weights: ClassVar[Mapping[str, float]] = {"share": 0.015, "hit": 0.005}
     rarity: Tensor
     trust: Tensor
 
@@ -78,38 +81,19 @@ class BoxSet(Network):
     def forward(self, inputs: Inputs) -> Tensor:
         return self.outputs(inputs).total
 
-
-class BoxSetRegressor(RewardRegressor):
-    """Also trains each box on its share of the reward, and on whether it is right."""
-
-    def __init__(
-        self, scorer: Scorer, loss: Loss, schedule: Schedule, share_weight: float, hit_weight: float
-    ) -> None:
-        super().__init__(scorer, loss, schedule)
-        self.share_weight, self.hit_weight = share_weight, hit_weight
-
-    def training_loss(self, batch: Inputs) -> Tensor:
-        network = self.scorer.network
-        assert isinstance(network, BoxSet)
-        total, share, hit, present = network.outputs(batch)
-        per_box = self.share_weight * (share - batch["share"]).square()
-        per_box += self.hit_weight * binary_cross_entropy_with_logits(hit, batch["hit"], reduction="none")
-        return self.loss(self.scorer.squash(total), batch) + (per_box * present).sum(1).mean()
-
-
-@dataclass
-class BoxSetEstimator(NeuralEstimator):
-    share_weight: float = 0.015
-    hit_weight: float = 0.005
-
     def targets(self, fold: TrainingFold) -> dict[str, Tensor]:
-        weak = fold.pair.weak
-        rows, filled = top_rows(weak.offsets, self.scorer.network.top_boxes)
+        rows, filled = top_rows(fold.pair.weak.offsets, self.top_boxes)
         per_box = np.zeros((2, *filled.shape), np.float32)
         per_box[0, filled] = box_shares(fold.pair, fold.ranking)[rows]
         per_box[1, filled] = (fold.ranking.matches[:, rows] >= 0).mean(axis=0)
         share, hit = torch.from_numpy(per_box)
-        return super().targets(fold) | {"share": share, "hit": hit}
+        return {"share": share, "hit": hit}
 
-    def module(self) -> RewardRegressor:
-        return BoxSetRegressor(self.scorer, self.loss, self.schedule, self.share_weight, self.hit_weight)
+    def losses(self, batch: Inputs, reward_loss: RewardLoss) -> dict[str, Tensor]:
+        """Each box also learns its share of the reward, and whether it is right."""
+        total, share, hit, present = self.outputs(batch)
+        return {
+            "reward": reward_loss(total),
+            "share": (present * (share - batch["share"]).square()).sum() / len(total),
+            "hit": binary_cross_entropy_with_logits(hit, batch["hit"], present, reduction="sum") / len(total),
+        }

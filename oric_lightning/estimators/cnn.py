@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from oric_lightning.estimators.base import TrainingFold
-from oric_lightning.estimators.network import Inputs, Network, Scorer, Spec
-from oric_lightning.estimators.neural import NeuralEstimator
-from oric_lightning.estimators.regressor import Loss, RewardRegressor
-from oric_lightning.estimators.training import Schedule
+from oric_lightning.estimators.network import Inputs, Network, RewardLoss, Spec
+from oric_lightning.estimators.schedule import Schedule
 from oric_lightning.metrics.matching import counted
+from oric_lightning.runtime.errors import InputError
 
 TOTALS = ("gained", "missed", "found_by_weak", "found_by_strong")
 GRID = 10  # larger maps are reduced to about this many cells a side, so every tap costs about the same
@@ -55,10 +54,19 @@ class MapHead(nn.Module):
 
 
 class CNN(Network):
-    """A head on each map. The heads share no weights, and the output is their mean."""
+    """A head on each map. The heads share no weights, and the output is their mean.
+
+    Args:
+        widths: The channels of each convolution.
+    """
+
+    default_schedule = Schedule(epochs=6, learning_rate=0.003)
+    loss_weights: ClassVar[Mapping[str, float]] = {"totals": 0.05}
 
     def __init__(self, spec: Spec, widths: Sequence[int] = (32, 32)) -> None:
         super().__init__(spec)
+        if not spec.maps:
+            raise InputError('A CNN reads a map of the weak detector. Give the data input="backbone".')
         self.heads = nn.ModuleList(MapHead(shape, widths) for shape in spec.maps.values())
 
     def outputs(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
@@ -70,31 +78,16 @@ class CNN(Network):
     def forward(self, inputs: Inputs) -> Tensor:
         return self.outputs(inputs)[0].mean(1)
 
-
-class CNNRegressor(RewardRegressor):
-    """Trains every head on the reward, and on the totals by a Poisson loss, which their long tails suit."""
-
-    def __init__(self, scorer: Scorer, loss: Loss, schedule: Schedule, totals_weight: float) -> None:
-        super().__init__(scorer, loss, schedule)
-        self.totals_weight = totals_weight
-
-    def training_loss(self, batch: Inputs) -> Tensor:
-        network = self.scorer.network
-        assert isinstance(network, CNN)
-        logits, totals = network.outputs(batch)
-        poisson = nn.functional.poisson_nll_loss(totals, batch["totals"][:, None])
-        return self.loss(self.scorer.squash(logits.T), batch) + self.totals_weight * poisson
-
-
-@dataclass
-class CNNEstimator(NeuralEstimator):
-    totals_weight: float = 0.05
-
     def targets(self, fold: TrainingFold) -> dict[str, Tensor]:
-        return super().targets(fold) | {"totals": torch.from_numpy(object_totals(fold)).float()}
+        return {"totals": torch.from_numpy(object_totals(fold)).float()}
 
-    def module(self) -> RewardRegressor:
-        return CNNRegressor(self.scorer, self.loss, self.schedule, self.totals_weight)
+    def losses(self, batch: Inputs, reward_loss: RewardLoss) -> dict[str, Tensor]:
+        """Every head learns the reward, and the totals by a Poisson loss, which their long tails suit."""
+        logits, totals = self.outputs(batch)
+        return {
+            "reward": torch.stack([reward_loss(logit) for logit in logits.T]).mean(),
+            "totals": nn.functional.poisson_nll_loss(totals, batch["totals"][:, None]),
+        }
 
 
 def object_totals(fold: TrainingFold) -> np.ndarray:

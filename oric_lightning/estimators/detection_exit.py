@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from datamodules.detector_pass import run_detector
-from datamodules.modules import FeatureMapDataModule
+from datamodules.modules import WeakOutputDataModule, packed
 from datamodules.observations import Observations
 from oric_lightning.boxes.frames import Frames
 from oric_lightning.boxes.table import Boxes, Kind
@@ -21,8 +21,8 @@ from oric_lightning.detectors.stages import layer_of, with_light_head
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_network import run_layers
 from oric_lightning.estimators.network import Inputs
-from oric_lightning.estimators.neural import packed
-from oric_lightning.estimators.training import Schedule, ScheduledModule, train
+from oric_lightning.estimators.schedule import Schedule, ScheduledModule
+from oric_lightning.estimators.training import train
 from oric_lightning.runtime.letterbox import placement
 from oric_lightning.runtime.packing import CLASS
 
@@ -44,13 +44,13 @@ class DetectionExit:
         found = run_detector(whole, frames, cache_dir, taps)
         objects = _on_canvas(labels.where(labels.kind != Kind.CROWD), frames, whole.imgsz)
         rows = np.arange(len(frames))
-        data = FeatureMapDataModule(
-            Observations.of(found.boxes, found.maps),
+        data = WeakOutputDataModule(
             {"objects": packed(objects, int(objects.counts.max()))},
             rows,
             rows[:0],
             self.schedule.batch_size,
             seed,
+            Observations.of(found.boxes, found.maps),
         )
         model.model[: cut + 1].requires_grad_(False)
         module = _HeadTraining(model.train(), taps, self.dropout, self.schedule)

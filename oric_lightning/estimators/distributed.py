@@ -5,9 +5,22 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import torch
 from pytorch_lightning.strategies import DDPStrategy
+
+from oric_lightning.runtime.errors import InputError
+
+
+def local_strategy(name: object, folder: Path) -> LocalDDP:
+    """What stands in for Lightning's strategy of this name, on more than one device."""
+    if not (name in (None, "auto") or (isinstance(name, str) and name.startswith("ddp"))):
+        raise InputError(
+            f"strategy is {name!r}. A run fits many models, so it takes auto or one of the ddp names. "
+            "For any other strategy, fit a RewardRegressor with your own Trainer."
+        )
+    return LocalDDP(folder, str(name).endswith("find_unused_parameters_true"))
 
 
 class LocalDDP(DDPStrategy):
@@ -16,9 +29,9 @@ class LocalDDP(DDPStrategy):
     They meet through a file and talk over loopback, so no port is open to the network.
     """
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(start_method="spawn")
-        self.meeting = (folder / "meeting").as_uri()
+    def __init__(self, folder: Path, find_unused_parameters: bool) -> None:
+        super().__init__(start_method="spawn", find_unused_parameters=find_unused_parameters)
+        self.meeting = (folder.absolute() / f"meeting-{uuid4().hex}").as_uri()
         self.seed = torch.initial_seed()
 
     def setup_distributed(self) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oric_lightning.estimators.network import Inputs, Network, Spec, Standardise
+from oric_lightning.estimators.schedule import Schedule
 from oric_lightning.runtime.packing import CLASS, CONFIDENCE
 
 TOP_BOXES = 25
@@ -24,7 +25,17 @@ def paper_features(boxes: Tensor, classes: int) -> Tensor:
 
 
 class MLP(Network):
+    """The paper's MLP on an image's 25 most confident boxes.
+
+    Args:
+        widths: Of the hidden layers.
+        dropout: After each of them.
+        batch_norm: Whether each is normalised.
+        standardise: Whether inputs with a large spread are scaled down.
+    """
+
     top_boxes = TOP_BOXES
+    default_schedule = Schedule(epochs=8, batch_size=128)
 
     def __init__(
         self,

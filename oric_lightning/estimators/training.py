@@ -1,148 +1,143 @@
-"""How a network is optimised, and one quiet call of Lightning's Trainer."""
+"""One call of Lightning's Trainer, which can be interrupted and goes on where it was."""
 
 from __future__ import annotations
 
-import json
+import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning import LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from oric_lightning.estimators.base import History
-from oric_lightning.estimators.distributed import LocalDDP
+from oric_lightning.estimators.distributed import local_strategy
+from oric_lightning.estimators.schedule import Schedule, ScheduledModule
+from oric_lightning.output_folder import write_whole
 from oric_lightning.runtime.errors import InputError
 
+__all__ = ["Schedule", "ScheduledModule", "train"]
 
-@dataclass(frozen=True)
-class Schedule:
-    """One-cycle AdamW; or, given `halve_at`, the authors' Adam with its rate halved at those epochs."""
 
-    epochs: int = 15
-    batch_size: int = 64
-    learning_rate: float = 0.01
-    weight_decay: float = 0.05
-    halve_at: Sequence[int] | None = None
-    keep: str = "last"  # or "best": the epoch with the lowest loss on the held-out images
+def train(
+    module: LightningModule,
+    data: LightningDataModule,
+    options: Mapping[str, Any],
+    progress: Path | None = None,
+) -> None:
+    """Fit the module, and leave it on the CPU in eval mode.
 
-    def __post_init__(self) -> None:
-        if (
-            self.epochs < 1
-            or self.batch_size < 2
-            or self.learning_rate <= 0
-            or self.keep not in ("last", "best")
-        ):
-            raise InputError(
-                "Expected at least 1 epoch, a batch of at least 2, a positive learning rate and "
-                f"keep=last or best; got {self}."
-            )
-
-    def optimise(self, parameters: Iterable[torch.nn.Parameter], steps: int) -> OptimizerLRSchedulerConfig:
-        adam = torch.optim.AdamW if self.halve_at is None else torch.optim.Adam
-        optimizer = adam(parameters, self.learning_rate, weight_decay=self.weight_decay, fused=True)
-        if self.halve_at is not None:
-            halving = torch.optim.lr_scheduler.MultiStepLR(optimizer, self.halve_at, 0.5)
-            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": halving, "interval": "epoch"}}
-        cycle = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer, self.learning_rate, max(steps, 10), pct_start=0.2
+    `options` go to the Trainer, which shows and writes only what they ask for. Each epoch is saved in the
+    folder `progress`, and a fit that finds one there goes on from it.
+    """
+    schedule = module.schedule if isinstance(module, ScheduledModule) else Schedule()
+    callbacks = list(options.get("callbacks", ()))
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        silence_lightning()
+        scratch = progress or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch.mkdir(parents=True, exist_ok=True)
+        best, last = scratch / "best.ckpt", scratch / "last.ckpt"
+        if schedule.keep == "best":
+            callbacks.append(_Best(scratch, "best", "holdout/loss", enable_version_counter=False))
+        if progress:
+            callbacks.append(_Progress(last))
+        defaults = {
+            "accelerator": "cpu",
+            "devices": 1,
+            "max_epochs": None if "max_steps" in options else schedule.epochs,
+            "logger": False,
+            "enable_progress_bar": any(isinstance(one, ProgressBar) for one in callbacks),
+            "enable_model_summary": any(isinstance(one, ModelSummary) for one in callbacks),
+            "enable_autolog_hparams": False,
+            "num_sanity_val_steps": 0,
+            # Inside a Slurm job, Lightning would otherwise take the job's tasks for this fit's processes.
+            "plugins": [LightningEnvironment(), _WholeFiles()],
+        }
+        checkpoints = any(isinstance(one, Checkpoint) for one in callbacks)
+        trainer = _trainer(
+            defaults | dict(options) | {"callbacks": callbacks, "enable_checkpointing": checkpoints}, scratch
         )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cycle, "interval": "step"}}
-
-
-class ScheduledModule(LightningModule):
-    """A LightningModule that follows a `Schedule`."""
-
-    def __init__(self, schedule: Schedule) -> None:
-        super().__init__()
-        self.schedule = schedule
-
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        return self.schedule.optimise(self.parameters(), int(self.trainer.estimated_stepping_batches))
-
-
-def train(module: ScheduledModule, data: LightningDataModule, options: Mapping[str, Any]) -> History:
-    """Fit the module, and leave it on the CPU in eval mode. `options` go to the Trainer."""
-    recorder = _Recorder(keep_best=module.schedule.keep == "best")
-    # The run logs to W&B and writes one checkpoint itself, once for all the folds.
-    defaults: dict[str, Any] = {
-        "accelerator": "cpu",
-        "devices": 1,
-        "max_epochs": module.schedule.epochs,
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-        "num_sanity_val_steps": 0,
-        "use_distributed_sampler": False,
-        # Inside a Slurm job, Lightning would otherwise take the job's tasks for this fit's processes.
-        "plugins": LightningEnvironment(),
-    }
-    arguments = defaults | dict(options) | {"callbacks": recorder}
-    with warnings.catch_warnings():
-        _silence_lightning()
-        trainer = _trainer(arguments)
-        if trainer.num_devices == 1:
-            trainer.fit(module, datamodule=data)
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                recorder.file = Path(folder, "history.json")
-                _trainer(arguments | {"strategy": LocalDDP(Path(folder))}).fit(module, datamodule=data)
-                recorder.history = json.loads(recorder.file.read_bytes())
-    module.cpu().eval()
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
+        except SystemExit as error:
+            if error.code == 1 and isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None  # Lightning made an exit of it
+            raise
+        finally:
+            for callback in callbacks:  # Lightning leaves each one tied to this module
+                for name in ("log", "log_dict"):
+                    vars(callback).pop(name, None)
+        if best.exists():
+            checkpoint = torch.load(best, map_location="cpu", weights_only=True)
+            module.on_load_checkpoint(checkpoint)
+            module.load_state_dict(checkpoint["state_dict"])
+    module.cpu().float().eval()
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
-        raise InputError(
-            f"Training diverged at a learning rate of {module.schedule.learning_rate}. Lower it."
-        )
-    return recorder.history
+        raise InputError(f"Training diverged at a learning rate of {schedule.learning_rate}. Lower it.")
 
 
-def _trainer(arguments: Mapping[str, Any]) -> Trainer:
-    if arguments.get("strategy") not in (None, "auto") and not isinstance(arguments["strategy"], LocalDDP):
-        raise InputError("trainer.strategy cannot be set: more than one of trainer.devices selects DDP.")
+def _trainer(arguments: dict[str, Any], scratch: Path) -> Trainer:
+    strategy = arguments.pop("strategy", None)
     try:
-        return Trainer(**arguments)
+        trainer = Trainer(**arguments)
+        ddp = local_strategy(strategy, scratch)
+        return trainer if trainer.num_devices == 1 else Trainer(**arguments, strategy=ddp)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"trainer: {error}") from error
 
 
-def _silence_lightning() -> None:
+def silence_lightning() -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.simplefilter("ignore", PossibleUserWarning)
-    # One is Lightning's own use of torch; the other, a module that validates nothing.
-    warnings.filterwarnings("ignore", ".*(LeafSpec|have no `validation_step`)")
+    # Lightning's own use of torch; a module that validates nothing; a folder that a resumed fit finds in use.
+    warnings.filterwarnings("ignore", ".*(LeafSpec|have no `validation_step`|exists and is not empty)")
 
 
-class _Recorder(Callback):
-    """Keeps each epoch's metrics, and on request ends with the best epoch's weights."""
+class _Best(ModelCheckpoint):
+    """A class of its own, so that its state stands apart from that of the user's ModelCheckpoint."""
 
-    def __init__(self, keep_best: bool) -> None:
-        self.keep_best = keep_best
-        self.history: History = []
-        self.best: dict[str, torch.Tensor] = {}
-        self.file: Path | None = None  # under DDP, how the history gets back from the first process
 
-    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        _silence_lightning()  # again, for a spawned process
+class _Progress(Checkpoint):
+    """Saves each epoch, with the random state that makes a resumed fit equal to an unbroken one."""
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        if self.keep_best and all(metrics["holdout/loss"] < past["holdout/loss"] for past in self.history):
-            self.best = deepcopy(module.state_dict())
-        self.history.append(metrics)
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.random_state: torch.Tensor | None = None
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.best:
-            module.load_state_dict(self.best)
-        if self.file and trainer.is_global_zero:
-            self.file.write_text(json.dumps(self.history), "utf-8")
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.should_stop:
+            module.saving_progress = True
+            trainer.save_checkpoint(self.file, weights_only=False)
+            module.saving_progress = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"random": torch.get_rng_state()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.random_state = state_dict["random"]
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.random_state is not None and trainer.is_global_zero:
+            torch.set_rng_state(self.random_state.cpu())
+
+
+class _WholeFiles(TorchCheckpointIO):
+    """Lightning drafts in the system's temporary folder, and its copy from there can be cut short."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "://" in str(path):
+            super().save_checkpoint(checkpoint, path, storage_options)
+            return
+        torch.save(checkpoint, content := io.BytesIO())
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(Path(path), content.getvalue())

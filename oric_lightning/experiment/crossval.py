@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+import cloudpickle
 import numpy as np
 from tqdm import tqdm
 
@@ -14,20 +17,15 @@ from datamodules.folds import apart_from, assign_folds
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.exits import ExitsEstimator
 from oric_lightning.estimators.refining.refiner import Prepared
 from oric_lightning.experiment.cascade import Early
+from oric_lightning.experiment.curves import Curves
 from oric_lightning.experiment.model import Method, Model
 from oric_lightning.experiment.parallel import run_all
+from oric_lightning.experiment.protocol import Protocol
+from oric_lightning.output_folder import write_whole
 
-
-@dataclass(frozen=True)
-class Protocol:
-    folds: int = 5
-    holdout: float = 0.1  # of each training fold, for its thresholds and per-run choices
-    calibration: float = 0.2  # of all the images, for the final model's
-    seed: int = 0
-    workers: int | None = None  # processes; by default one a core
+FINISHED = "finished.pickle"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +60,29 @@ def cross_validate(
     folds = assign_folds(pair.frames, protocol.folds, protocol.seed)
     observations = Observations.of(pair.weak, maps, map_rows)
     outputs = method.refining.prepare(pair)
-    job = partial(_fit_and_test, pair, observations, outputs, method, protocol.seed)
+    job = partial(_fit_and_test, pair, observations, outputs, protocol.seed)
     tests = [np.flatnonzero(folds == fold) for fold in range(protocol.folds)]
-    jobs = [partial(job, test, protocol.holdout) for test in tests]
-    if final:
-        jobs.append(partial(job, tests[0][:0], protocol.calibration))
-    results = list(tqdm(run_all(jobs, protocol.workers), "Training", len(jobs), unit="fold", disable=None))
+    fitting = method.fitting
+    curves = Curves(fitting.loggers, fitting.progress, protocol.folds) if fitting.progress else None
 
-    tested = results[: protocol.folds]
+    def fit_fold(fold: int) -> bytes:
+        own = replace(fitting.part(f"fold_{fold}"), loggers=[curves.logger_of(fold)] if curves else [])
+        return _once(own.progress, partial(job, replace(method, fitting=own), tests[fold], protocol.holdout))
+
+    def fit_final() -> Model:
+        own = replace(fitting, callbacks=[*fitting.callbacks, *([curves] if curves else [])])
+        return job(replace(method, fitting=own), tests[0][:0], protocol.calibration).model
+
+    def watch(finished: int) -> None:
+        bar.update(finished - bar.n)
+        if curves:
+            curves.forward()
+
+    jobs = [partial(fit_fold, fold) for fold in range(protocol.folds)]
+    with tqdm(desc="Training", total=len(jobs) + final, unit="fold", disable=None) as bar:
+        results = run_all(jobs, protocol.workers, fit_final if final else None, watch)
+
+    tested: list[_Tested] = [pickle.loads(result) for result in results[: protocol.folds]]
     order = np.argsort(np.concatenate(tests))
     return CrossValidation(
         folds=folds,
@@ -77,17 +90,28 @@ def cross_validate(
         local=_joined([result.local for result in tested]).take(order),
         offloaded=_joined([result.offloaded for result in tested]).take(order),
         models=[result.model for result in tested],
-        final=results[-1].model if final else None,
+        final=results[-1] if final else None,
         early=_joined_early([result.early for result in tested if result.early], order),
     )
+
+
+def _once(progress: Path | None, job: Callable[[], _Tested]) -> bytes:
+    """A fold's result, pickled. An interrupted run finds it again in the fold's `progress` folder."""
+    if progress and (progress / FINISHED).exists():
+        return (progress / FINISHED).read_bytes()
+    result: bytes = cloudpickle.dumps(job())  # it takes a user's lambdas and local classes too
+    if progress:
+        progress.mkdir(exist_ok=True)
+        write_whole(progress / FINISHED, result)
+    return result
 
 
 def _fit_and_test(
     pair: Pair,
     observations: Observations,
     outputs: Prepared,
-    method: Method,
     seed: int,
+    method: Method,
     test: np.ndarray,
     holdout: float,
 ) -> _Tested:
@@ -96,10 +120,8 @@ def _fit_and_test(
     model = method.fit(fold, outputs.take(training))
     scores = model.estimator.score(observations.take(test)) if len(test) else np.zeros(0)
     tested = outputs.take(test)
-    early = None
-    if len(test) and isinstance(model.estimator, ExitsEstimator) and model.estimator.exits.early:
-        stages = model.estimator.stage_scores(observations.take(test))
-        early = Early(stages, model.refiner.unmerged(tested.strong))
+    stages = model.estimator.stage_scores(observations.take(test)) if len(test) else None
+    early = None if stages is None else Early(stages, model.refiner.unmerged(tested.strong))
     return _Tested(model, scores, model.refiner.local(tested), model.refiner.offloaded(tested), early)
 
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.folds import hold_out
 from datamodules.observations import Observations
-from datamodules.teacher import DRAWS, reward_draws
 from oric_lightning.boxes.pair import Pair
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
+from oric_lightning.estimators.fitting import Fitting
 from oric_lightning.estimators.refining.refiner import Prepared, Refiner, Refining
-from oric_lightning.metrics import Metric, Ranking
+from oric_lightning.metrics import Metric
 from oric_lightning.rewards import Reward
 
 
@@ -31,7 +30,6 @@ class Model:
     estimator: Estimator
     refiner: Refiner
     calibration: Calibration
-    history: History
 
 
 @dataclass(frozen=True)
@@ -42,27 +40,16 @@ class Method:
     reward: Reward = field(default_factory=Reward)
     refining: Refining = field(default_factory=Refining)
     metric: Metric = field(default_factory=Metric)
+    fitting: Fitting = field(default_factory=Fitting)  # the final model's; each fold gets a part of it
 
     def training_fold(
         self, pair: Pair, observations: Observations, holdout: float, seed: int
     ) -> TrainingFold:
-        """Rewards and an inner split, from these images alone."""
-        split = hold_out(pair.frames, holdout, seed)
-
-        def fold_of(labelled: Pair, reward: Reward, draw: int = 0) -> TrainingFold:
-            ranking = Ranking(labelled.labels, pair.weak, pair.strong, self.metric)
-            return TrainingFold(labelled, observations, ranking, reward(ranking, seed + draw), *split, seed)
-
-        if not pair.teacher:
-            return fold_of(pair, self.reward)
-        share = replace(self.reward, contexts=max(1, self.reward.contexts // DRAWS))  # each draw has its own
-        draws = tuple(fold_of(drawn, share, draw) for draw, drawn in enumerate(reward_draws(pair)))
-        rewards = np.mean([draw.rewards for draw in draws], axis=0)
-        return replace(fold_of(pair, share), rewards=rewards, draws=draws)
+        return TrainingFold.of(pair, observations, self.metric, self.reward, holdout, seed)
 
     def fit(self, fold: TrainingFold, outputs: Prepared) -> Model:
         estimator = deepcopy(self.estimator)
-        history = estimator.fit(fold)
+        estimator.fit_with(fold, self.fitting)
         held_out = fold.observations.take(fold.holdout)
         calibration = Calibration(held_out.weak.images, estimator.score(held_out), fold.rewards[fold.holdout])
-        return Model(estimator, self.refining.fit(fold, outputs, calibration.scores), calibration, history)
+        return Model(estimator, self.refining.fit(fold, outputs, calibration.scores), calibration)

@@ -9,7 +9,6 @@ import numpy as np
 
 from datamodules.folds import scenes
 from oric_lightning.boxes.frames import Frames
-from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.metrics.gain import area_under
 from oric_lightning.runtime.rules import BLEND, DEMOTE
 
@@ -36,7 +35,7 @@ def scope_of(run: Run) -> list[str]:
 def notes_of(run: Run) -> Iterator[str]:
     yardstick, curves = run.evaluation.yardstick, run.evaluation.curves
     yield from scope_of(run)
-    if isinstance(run.method.estimator, Oracle):
+    if run.method.estimator.is_bound:
         yield "The oracle reads the test images' true rewards, so its figures are a bound."
     if not yardstick.futility and area_under(curves["routing"].gain) <= area_under(curves["random"].gain):
         yield "The estimator chooses no better than chance here. Offloading at random would do as well."

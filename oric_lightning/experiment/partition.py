@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,16 @@ from oric_lightning.boxes.dataset import Dataset
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.detectors.yolo_weights import save_safetensors
 from oric_lightning.estimators.detection_exit import DetectionExit
+from oric_lightning.experiment.run_folder import PARTITION_FILES
 from oric_lightning.runtime.errors import InputError
 
-WEIGHTS, HEAD_IMAGES = "exit.safetensors", "head-images.json"
+WEIGHTS, HEAD_IMAGES = PARTITION_FILES
+
+
+@dataclass(frozen=True)
+class Partition:
+    cut: dict[str, Any]  # see `describe_cut`
+    folder: Path  # holds what `train_head` wrote, until it joins the run's files
 
 
 def train_head(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from datamodules.folds import in_units
 from oric_lightning.boxes.pair import Pair
-from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import CrossValidation, Protocol, cross_validate
 from oric_lightning.experiment.evaluation import Evaluation, evaluate
 from oric_lightning.experiment.model import Method
@@ -73,8 +73,9 @@ def run_experiment(
         rewards = judged_rewards = method.reward(yardstick.ranking, protocol.seed)
         if pair.true_labels is not None:
             rewards = method.reward(yardstick.trained_on, protocol.seed)
-    if isinstance(method.estimator, Oracle):  # the one estimator that may see a test fold's rewards
-        method = replace(method, estimator=Oracle(dict(zip(pair.labels.images, rewards, strict=True))))
+    if method.estimator.is_bound:  # only a bound may see a test fold's rewards
+        method = replace(method, estimator=copy(method.estimator))
+        vars(method.estimator)["rewards"] = dict(zip(pair.labels.images, rewards, strict=True))
     with timed(seconds, "training"):
         result = cross_validate(pair, method, protocol, maps, final, map_rows)
     with timed(seconds, "evaluation"):

@@ -14,7 +14,6 @@ import yaml
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.parquet import write_parquet
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.experiment.checkpoint import save_checkpoint
 from oric_lightning.experiment.model import Model
 from oric_lightning.experiment.run import Run
@@ -22,16 +21,13 @@ from oric_lightning.experiment.samples import SAMPLES, write_samples
 from oric_lightning.experiment.tables import write_table
 
 FORMAT_VERSION = 1
-# Not every run writes these, so an earlier run's must not stay in the folder.
-_MAY_GO_STALE = ["metrics.json", "model.ckpt", SAMPLES, "report.html", "stages.csv"]
-_MAY_GO_STALE += ["boxes-local.parquet", "boxes-offloaded.parquet", "boxes-early.parquet"]
 
 
-def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
-    """metrics.json comes last, so a folder that has it is whole."""
+def write_run_files(
+    run: Run, config: Mapping[str, Any], folder: Path, cut: Mapping[str, Any] | None = None
+) -> None:
+    """Into an empty folder. `cut` is that of a partitioned model."""
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in _MAY_GO_STALE:
-        (folder / earlier).unlink(missing_ok=True)
     labels, result = run.pair.labels, run.result
     (folder / "config.yaml").write_text(yaml.safe_dump(dict(config), sort_keys=False), "utf-8")
     write_table(folder / "rewards.csv", labels.images, reward=run.rewards)
@@ -47,15 +43,17 @@ def write_run_files(run: Run, config: Mapping[str, Any], folder: Path) -> None:
         stages = {f"exit_{number}": scores for number, scores in enumerate(exits, 1)}
         write_table(folder / "stages.csv", labels.images, **stages, last=last)
         write_parquet(_without_negative_sizes(result.early.boxes), folder / "boxes-early.parquet")
-    if result.final and isinstance(result.final.estimator, NeuralEstimator):
-        write_model(result.final, run.pair, config, folder)
+    if result.final and result.final.estimator.checkpoint():
+        write_model(result.final, run.pair, config, folder, cut)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}
     (folder / "metrics.json").write_text(json.dumps(figures, indent=1), "utf-8")
 
 
-def write_model(model: Model, pair: Pair, config: Mapping[str, Any], folder: Path) -> None:
+def write_model(
+    model: Model, pair: Pair, config: Mapping[str, Any], folder: Path, cut: Mapping[str, Any] | None = None
+) -> None:
     """All that `oric export` reads."""
-    save_checkpoint(model, pair, config, folder / "model.ckpt", config.get("cut"))
+    save_checkpoint(model, pair, config, folder / "model.ckpt", cut)
     write_samples(pair, folder / SAMPLES)
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
-from oric_lightning.estimators.base import History
 from oric_lightning.experiment.notes import holds_for
 from oric_lightning.experiment.run import Run
 from oric_lightning.experiment.tracking import Chart, Photo, Record
@@ -22,7 +19,7 @@ PHOTO_HEIGHT = 480
 def record_run(run: Run, folder: Path) -> Record:
     """`gain/area` is the figure that sweeps maximise: routing alone, over all the folds and ratios."""
     evaluation = run.evaluation
-    record = Record("train", epochs=_side_by_side([model.history for model in run.result.models]))
+    record = Record("train")
     key = evaluation.yardstick.key
     record.summary = {f"{key}/weak": evaluation.weak, f"{key}/strong": evaluation.strong}
     record.summary |= {"images": len(run.pair), "metric": str(evaluation.yardstick)}
@@ -69,17 +66,6 @@ def _fold_areas(run: Run) -> dict[str, float]:
     curves = (ranking.mean_ap(offload, folds == fold) for fold in range(run.protocol.folds))
     areas = (float(area_under(gain(curve, curve[0], curve[-1]))) for curve in curves)
     return {f"fold_{fold}/area": area for fold, area in enumerate(areas) if np.isfinite(area)}
-
-
-def _side_by_side(histories: Sequence[History]) -> list[dict[str, float]]:
-    """One row an epoch. Each fold has its own keys, so none overwrites another."""
-    rows: list[dict[str, float]] = [{} for _ in range(max(map(len, histories)))]
-    for epoch, row in enumerate(rows):
-        reached = {fold: history[epoch] for fold, history in enumerate(histories) if epoch < len(history)}
-        for name in next(iter(reached.values())):
-            row |= {f"fold_{fold}/{name}": metrics[name] for fold, metrics in reached.items()}
-            row[f"mean/{name}"] = fmean(metrics[name] for metrics in reached.values())
-    return rows
 
 
 def _photo(run: Run, index: int) -> Photo:

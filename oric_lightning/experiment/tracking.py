@@ -1,12 +1,13 @@
-"""Weights & Biases. A record is logged after its files are on disk, so a failure here loses nothing."""
+"""Weights & Biases. Whatever fails here is reported, and loses no result."""
 
 from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,28 +78,33 @@ class Tracker:
 
     def log(self, record: Record, config: Mapping[str, Any], folder: Path) -> str:
         """Log one W&B run, kept under `folder`/wandb. Never raises; returns a line that says where it is."""
-        mode = self.effective_mode
-        if mode == "disabled":
-            return ""
-        if mode == "online":
-            try:
-                return f"W&B: {self._write(record, config, folder, mode)}"
-            except Exception as error:
-                print(f"W&B could not log online: {error}", file=sys.stderr)
-        try:
-            location = self._write(record, config, folder, "offline")
-        except Exception as error:
-            print(f"W&B could not log this run, whose files are complete: {error}", file=sys.stderr)
-            return ""
-        return f"W&B: logged offline. To upload: wandb sync {shlex.quote(location)}"
+        with self.started(record.kind, config, Path(folder)) as run, optional("the results"):
+            if run:
+                fill(run, record)
+                return whereabouts(run)
+        return ""
 
-    def _write(self, record: Record, config: Mapping[str, Any], folder: Path, mode: str) -> str:
-        with _client(mode, folder):
+    @contextmanager
+    def started(self, kind: str, config: Mapping[str, Any], folder: Path) -> Iterator[wandb.Run | None]:
+        """A W&B run, which ends as failed if the block does. Offline if it cannot be online, or else None."""
+        with ExitStack() as stack:
+            run = None
+            for mode in reversed(MODES[1 : MODES.index(self.effective_mode) + 1]):
+                try:
+                    run = stack.enter_context(self._run(kind, config, folder, mode))
+                    break
+                except Exception as error:
+                    print(f"W&B could not log {mode}: {error}", file=sys.stderr)
+            yield run
+
+    @contextmanager
+    def _run(self, kind: str, config: Mapping[str, Any], folder: Path, mode: str) -> Iterator[wandb.Run]:
+        with _client(mode, folder) as is_alone:
             import wandb
 
             if mode == "online" and not wandb.login(prompt=False):
                 raise InputError("no login. Run `wandb login`, or set WANDB_API_KEY.")
-            # Training is over by now, so there is no console to capture and no load to watch.
+            # Nothing is sent about the machine, the console or the code.
             settings = wandb.Settings(
                 console="off",
                 disable_git=True,
@@ -108,69 +114,109 @@ class Tracker:
                 init_timeout=NETWORK_SECONDS,
                 finish_timeout=UPLOAD_SECONDS,
                 finish_timeout_raises=True,
+                mode=mode,  # type: ignore[arg-type]
+                reinit="default" if is_alone else "create_new",
             )
-            with wandb.init(
+            run = wandb.init(
                 dir=folder,
                 project=self.project,
                 entity=self.entity,
                 name=str(self.name or (f"{self.group}/{folder.name}" if self.group else folder.name)),
                 group=self.group and str(self.group),
                 tags=[str(tag) for tag in self.tags],
-                job_type=record.kind,
+                job_type=kind,
                 config=dict(config),
                 settings=settings,
-            ) as run:
-                _fill(run, record)
-                return str(run.url if mode == "online" else Path(run.dir).parent)
+            )
+            exit_code = 1
+            try:
+                run.define_metric("epoch")
+                run.define_metric("*", step_metric="epoch")
+                yield run
+                exit_code = 0
+            finally:
+                with optional("the run's end"):
+                    run.finish(exit_code)
 
 
 @contextmanager
-def _client(mode: str, folder: Path) -> Iterator[None]:
-    """W&B's telemetry obeys only the process-wide mode, and its threads must end before the next fork."""
-    before = dict(os.environ)
-    (folder / "wandb").mkdir(parents=True, exist_ok=True)
+def optional(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        print(f"Could not log {part}: {error}", file=sys.stderr)
+
+
+def whereabouts(run: wandb.Run) -> str:
+    if run.offline:
+        return f"W&B: logged offline. To upload: wandb sync {shlex.quote(str(Path(run.dir).parent))}"
+    return f"W&B: {run.url}"
+
+
+@contextmanager
+def _client(mode: str, folder: Path) -> Iterator[bool]:
+    """Whether no run of the user's own is open. W&B's telemetry obeys only the process-wide mode."""
+    before = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
+    (own := folder.resolve() / "wandb").mkdir(parents=True, exist_ok=True)
     os.environ.update(
         WANDB_MODE=mode,
         WANDB_ERROR_REPORTING="false",
         WANDB_SILENT="true",
-        WANDB_DATA_DIR=str(folder.resolve() / "wandb"),  # staged artifacts then go when the run does
+        WANDB_DATA_DIR=str(own),  # staged artifacts then go when the run does
+        WANDB_CACHE_DIR=str(own),
     )
     try:
         import wandb
 
+        is_alone = wandb.run is None
         try:
-            yield
+            yield is_alone
         finally:
-            wandb.teardown()
+            if is_alone:
+                with optional("the run's end"):
+                    wandb.teardown()
     finally:
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
             del os.environ[name]
         os.environ.update(before)
 
 
-def _fill(run: wandb.Run, record: Record) -> None:
+def fill(run: wandb.Run, record: Record) -> None:
     import wandb
 
-    def table(rows: Sequence[Row]) -> wandb.Table:
+    def table(rows: Sequence[Row], key: str) -> wandb.Table:
         columns = list(dict.fromkeys(column for row in rows for column in row))
-        return wandb.Table([*columns], [[row.get(column) for column in columns] for row in rows])
+        made = wandb.Table([*columns], [[row.get(column) for column in columns] for row in rows])
+        if run.offline:  # as one of the run's files, like the artifacts below
+            made.bind_to_run(run, key, run.step)
+        return made
 
     for epoch, metrics in enumerate(record.epochs, 1):
         run.log({"epoch": epoch, **metrics})
     last: dict[str, Any] = dict(record.summary)
     for name, (rows, x, y, lines) in record.charts.items():
         last[name] = (
-            wandb.plot.line(table(rows), x, y, lines, name)
+            wandb.plot.line(table(rows, f"{name}_table"), x, y, lines, name)
             if lines
-            else wandb.plot.scatter(table(rows), x, y, name)
+            else wandb.plot.scatter(table(rows, f"{name}_table"), x, y, name)
         )
-    last |= {name: table(rows) for name, rows in record.tables.items()}
+    last |= {name: table(rows, name) for name, rows in record.tables.items()}
     last |= {name: wandb.Image(str(path)) for name, path in record.plots.items()}
     for name, photos in record.photos.items():
         last[name] = [wandb.Image(rgb, caption=caption, file_type="jpg") for rgb, caption in photos]
     # A sweep reads its metric from the history, so the summary is logged as the last step.
     run.log(last)
     for kind, path in record.artifacts.items():
-        artifact = wandb.Artifact(f"{kind}-{run.id}", kind)
-        (artifact.add_dir if path.is_dir() else artifact.add_file)(str(path), skip_cache=True)
-        run.log_artifact(artifact)
+        if run.offline:
+            # An artifact holds absolute paths, which `wandb sync` on another machine cannot follow.
+            copy = Path(run.dir, path.name)
+            if path.is_dir():
+                shutil.copytree(path, copy, ignore=shutil.ignore_patterns(".*"))
+            else:
+                shutil.copy(path, copy)
+            for file in filter(Path.is_file, [copy, *copy.rglob("*")]):
+                run.save(file, base_path=run.dir, policy="end", glob=False)
+        else:
+            artifact = wandb.Artifact(f"{kind}-{run.id}", kind)
+            (artifact.add_dir if path.is_dir() else artifact.add_file)(str(path), skip_cache=True)
+            run.log_artifact(artifact)

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.modules import read_maps
+from datamodules.modules import CHUNK, read_maps
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.cnn import CNN, MapHead
-from oric_lightning.estimators.exits import Exits, ExitsEstimator
-from oric_lightning.estimators.neural import CHUNK
+from oric_lightning.estimators.exits import Exits, ExitsEstimator, on_each_map
+from oric_lightning.estimators.network import Scorer
+from oric_lightning.estimators.neural import NeuralEstimator, score_images
 from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.experiment.crossval import Protocol, cross_validate
 from oric_lightning.experiment.model import Method
@@ -58,18 +59,23 @@ def train_exits(
         raise InputError("This study needs estimator=exits, with a certainty.")
     run = run_experiment(pair, method, protocol, {tap: maps[tap] for tap in cascade}, final=False)
     result = run.result
-    exits: list[Exits] = [model.estimator.exits for model in result.models]  # type: ignore[attr-defined]
+    exits: list[Exits] = [model.estimator.module.network for model in result.models]  # type: ignore[attr-defined]
     networks: list[list[CNN]] = [[network.maps for network in exits]]
     if others := {tap: values for tap, values in maps.items() if tap not in cascade}:
-        alone = replace(method, estimator=estimator.heads, refining=Refining(rescore=False, merge=False))
+        module = estimator.module.with_network(on_each_map(estimator.heads.make_network))
+        alone = replace(
+            method, estimator=NeuralEstimator(module), refining=Refining(rescore=False, merge=False)
+        )
         models = cross_validate(pair, alone, protocol, others, final=False).models
-        networks.append([model.estimator.scorer.network for model in models])  # type: ignore[attr-defined]
+        networks.append([model.estimator.module.network for model in models])  # type: ignore[attr-defined]
 
     boxes, taps = np.empty(len(pair)), {tap: np.empty(len(pair)) for tap in maps}
     observations = Observations.of(pair.weak, maps)
     for fold, network in enumerate(exits):
         test = np.flatnonzero(result.folds == fold)
-        boxes[test] = network.logits(observations.take(test))[0]
+        boxes[test] = score_images(
+            Scorer(network.boxes, sigmoid=False), Observations.of(pair.weak.take(test))
+        )
         for rows in torch.from_numpy(test).split(CHUNK):
             inputs = read_maps(observations, rows)
             for cnn in (group[fold] for group in networks):

@@ -20,7 +20,6 @@ from datamodules.folds import hold_out, resample
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.code_digest import code_digest
-from oric_lightning.estimators.baselines.bounds import Oracle
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.model import Method
 from oric_lightning.experiment.origin import Origin
@@ -50,7 +49,7 @@ def run_trial(
         )
     run = run_experiment(pair.take(searched), method, protocol, maps, map_rows=searched)
     run = replace(run, origin=Origin.of(pair))
-    if isinstance(method.estimator, Oracle):
+    if method.estimator.is_bound:
         return run  # a bound: it has no model to test, and cannot win
     assert run.result.final
     score = partial(run.result.final.estimator.score, Observations.of(pair.weak, maps).take(reserved))

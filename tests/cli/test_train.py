@@ -78,6 +78,11 @@ def test_reward_writes_the_rewards_without_torch(saved, tmp_path):
         (["data.yaml"], "data.yaml: settings are written as KEY=VALUE"),
         (["estimator=mlp", "estimator.network.widths=64"], "widths: expected a list"),
         (["estimator.network._target_=absent.Net"], "No module named 'absent'.*PYTHONPATH"),
+        (["+callbacks=x"], "callbacks=x: expected one of .*early_stopping"),
+        (["+epochs=3"], "Nothing reads the setting epochs"),
+        (["+trainer.callbacks=[EarlyStopping]"], "expected Lightning callbacks"),
+        (["+logger.colour=red"], "no setting logger.colour"),
+        (["data.labels=absent"], "data.labels.*absent"),
         (["--epochs", "3"], "--epochs: settings are written as KEY=VALUE"),
     ],
 )
@@ -106,10 +111,12 @@ def test_a_mistake_leaves_the_users_own_folder(saved, tmp_path):
     assert tmp_path.is_dir()
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "model.ckpt"])
+@pytest.mark.parametrize(
+    "name", ["config.yaml", "metrics.json", "model.ckpt", "report.html", "scores.csv", "rewards.csv"]
+)
 def test_a_run_replaces_only_an_earlier_runs_files(saved, name, tmp_path):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(SystemExit, match="not from a run of ours"):
+    with pytest.raises(SystemExit, match="was not written by oric"):
         train(tmp_path, *saved)
     assert (tmp_path / name).read_text() == "mine"
 
@@ -129,7 +136,7 @@ def test_paths_need_no_quotes_and_may_start_at_home(saved, name, tmp_path, monke
 
 
 def test_ctrl_c_ends_quietly(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("oric_lightning.cli.train.build_pair", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("oric_lightning.cli.train.build_sources", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(SystemExit, match="130"):
         train(tmp_path / "run", *saved)
     assert not (tmp_path / "run").exists()

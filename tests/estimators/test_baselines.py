@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.cli.config import build_method
+from oric_lightning.cli.building import build_method
 from oric_lightning.estimators.baselines.adaptive_feeding import AdaptiveFeeding
 from oric_lightning.estimators.baselines.confidence import RULES, ConfidenceRule
 from oric_lightning.estimators.baselines.dcsb import DCSB

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
+from datamodules.modules import packed
 from oric_lightning.estimators.box_features import overlaps
 from oric_lightning.estimators.mlp import paper_features
-from oric_lightning.estimators.neural import packed
 from oric_lightning.estimators.refining.networks import merge_candidates, rescore_features
 from tests.builders import awkward_pair, learnable_pair
 

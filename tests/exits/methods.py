@@ -4,9 +4,10 @@ from functools import partial
 import numpy as np
 
 from oric_lightning.estimators.boxset import BoxSet
-from oric_lightning.estimators.cnn import CNN, CNNEstimator
+from oric_lightning.estimators.cnn import CNN
 from oric_lightning.estimators.exits import ExitsEstimator
-from oric_lightning.estimators.training import Schedule
+from oric_lightning.estimators.regressor import RewardRegressor
+from oric_lightning.estimators.schedule import Schedule
 from oric_lightning.metrics import Ranking
 from oric_lightning.rewards import Reward, moric
 from tests.builders import learnable_pair
@@ -14,8 +15,10 @@ from tests.methods import BRIEF, quick_method
 
 
 def cascade_method(certainty=0.6, **steps):
-    heads = CNNEstimator(partial(CNN, widths=[8, 8]), schedule=Schedule(epochs=4, batch_size=32))
-    estimator = ExitsEstimator(partial(BoxSet, top_boxes=8), schedule=BRIEF, heads=heads, certainty=certainty)
+    heads = RewardRegressor(partial(CNN, widths=[8, 8]), schedule=Schedule(epochs=4, batch_size=32))
+    estimator = ExitsEstimator(
+        RewardRegressor(partial(BoxSet, top_boxes=8), schedule=BRIEF), heads, certainty=certainty
+    )
     return replace(quick_method(**steps), estimator=estimator)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from datamodules.modules import observed
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
@@ -110,12 +111,16 @@ def test_a_test_folds_labels_change_no_exit(data, run):
 
 
 def test_an_exit_is_as_sure_as_it_says(data, run):
-    exits, observations = run.result.final.estimator.exits, Observations.of(data[0].weak, data[1])
+    module, observations = run.result.final.estimator.module, Observations.of(data[0].weak, data[1])
+    first, second = (
+        list(map(module.scorer.encoded, observed(observations.take(np.arange(250) + start), 8)))
+        for start in (0, 250)
+    )
     for certainty in (0.6, 0.9):
-        copy = type(exits)(exits.spec, **run.result.final.estimator.network.keywords).eval()
-        copy.load_state_dict(exits.state_dict())
-        copy.calibrate(observations.take(np.arange(250)), 0.4, certainty)
-        stages = copy.stages(*copy.logits(observations.take(np.arange(250, 500))))
+        copy = module.make_network(module.network.spec, certainty=certainty).requires_grad_(False).eval()
+        copy.load_state_dict(module.network.state_dict())
+        copy.calibrate(first)
+        stages = torch.cat(list(map(copy.stages, second)))
         assert (stages[:, -1] >= stages[:, 1]).float().mean() == pytest.approx(certainty, abs=0.12)
         assert copy.weights.tolist() == pytest.approx([0, 0.4])
 

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from datamodules.observations import Observations
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.estimators.baselines.confidence import ConfidenceRule
-from oric_lightning.estimators.boxset import BoxSet, BoxSetEstimator
+from oric_lightning.estimators.boxset import BoxSet
 from oric_lightning.experiment.crossval import Protocol
 from oric_lightning.experiment.report.bootstrap import draw_resamples
 from oric_lightning.experiment.run import run_experiment
@@ -22,7 +21,7 @@ from oric_lightning.metrics import Metric
 from oric_lightning.metrics.gain import offload_top
 from tests.builders import in_clips, learnable_pair, taught
 from tests.experiment.test_report import page_of
-from tests.methods import BRIEF, quick_method
+from tests.methods import neural, quick_method
 from tests.oracles import mixed, pycocotools_map
 
 PAIR = learnable_pair()
@@ -129,9 +128,7 @@ def test_an_estimator_trains_on_the_mean_of_several_draws():
         def adapt(self, seen, class_counts):
             batches.extend(seen)
 
-    method = replace(
-        quick_method(rescore=False), estimator=BoxSetEstimator(partial(Watching), schedule=BRIEF)
-    )
+    method = replace(quick_method(rescore=False), estimator=neural(Watching))
     fold = method.training_fold(taught(PAIR), Observations.of(PAIR.weak), 0.1, seed=0)
     method.fit(fold, method.refining.prepare(fold.pair))
     assert fold.rewards == pytest.approx(np.mean([draw.rewards for draw in fold.draws], axis=0))

@@ -3,7 +3,7 @@ import os
 import resource
 import shutil
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +24,6 @@ from oric_lightning.detectors.description import Description, describe
 from oric_lightning.detectors.tiled import TiledDetector
 from oric_lightning.detectors.yolo import YoloDetector
 from oric_lightning.estimators.network import Network
-from oric_lightning.estimators.neural import NeuralEstimator
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.retrieval.network import ProjectedMap
 from oric_lightning.runtime.bundle import Bundle
@@ -34,14 +33,12 @@ from oric_lightning.runtime.images import read_image
 from tests.detectors.comparing import save_grey_model
 from tests.exports.runs import fit, named_pair, write_run
 from tests.failures import at_each_write, contents
-from tests.methods import BRIEF, quick_method
+from tests.methods import neural, quick_method
 from tests.release.archive import unpack
 
 
 def unrefined(network):
-    return replace(
-        quick_method(rescore=False, merge=False), estimator=NeuralEstimator(partial(network), schedule=BRIEF)
-    )
+    return replace(quick_method(rescore=False, merge=False), estimator=neural(network))
 
 
 def with_weak(pair, weak):

@@ -12,7 +12,7 @@ import torch
 
 from oric_lightning.cli.main import main
 from oric_lightning.detectors.description import Description
-from oric_lightning.experiment.released import migrated
+from oric_lightning.estimators.released import migrated
 from oric_lightning.runtime.bundle import read_manifest
 from tests.release import results
 from tests.release.archive import stored_files

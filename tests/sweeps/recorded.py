@@ -36,6 +36,7 @@ class Recorded:
     artifacts: dict  # type -> file names
     exit_code: int
     files: object
+    saved: set  # the files to upload
 
     def table(self, name):
         return json.loads((self.files / self.history[-1][f"{name}.path"]).read_text())
@@ -55,7 +56,13 @@ def recorded_runs(folder):
         (end,) = of("exit")
         runs.append(
             Recorded(
-                run, _values(run.config.update), history, artifacts, end.exit_code, path.parent / "files"
+                run,
+                _values(run.config.update),
+                history,
+                artifacts,
+                end.exit_code,
+                path.parent / "files",
+                {file.path for one in of("files") for file in one.files},
             )
         )
     return runs

@@ -12,15 +12,19 @@ import numpy as np
 import psutil
 import pytest
 
-from datamodules.modules import FeatureMapDataModule
+from datamodules.demo import demo_detector
 from datamodules.observations import Observations
-from oric_lightning.estimators.cnn import CNN, CNNEstimator
+from datamodules.offload import OffloadDataModule
+from datamodules.sources import Demo
+from oric_lightning.estimators.cnn import CNN
+from oric_lightning.estimators.fitting import Fitting
 from oric_lightning.estimators.refining.refiner import Refining
 from oric_lightning.estimators.training import Schedule
 from oric_lightning.experiment.crossval import Protocol, cross_validate
 from oric_lightning.experiment.model import Method
 from oric_lightning.runtime.errors import InputError
 from tests.builders import learnable_pair
+from tests.methods import neural
 from tests.sweeps import slurm
 from tests.sweeps.commands import MLP, RATE, table, train
 from tests.sweeps.doubles import WatchedCNN
@@ -37,7 +41,7 @@ def scores(folder):
 
 def cnn_method(network, **trainer):
     schedule = Schedule(epochs=2, batch_size=8)
-    return Method(CNNEstimator(network, schedule=schedule, trainer=trainer), refining=Refining(False, False))
+    return Method(neural(network, schedule), refining=Refining(False, False), fitting=Fitting(trainer))
 
 
 @pytest.fixture
@@ -71,20 +75,21 @@ def test_two_ddp_processes_split_the_training_and_every_image_is_scored_once(map
         assert np.array_equal(
             result.scores[test], model.estimator.score(Observations.of(pair.weak, maps).take(test))
         )
-        assert len(model.history) == 2
         # It starts at 0.7, so the trained weights came back from the processes.
-        assert model.estimator.scorer.network.heads[0].logit.bias.item() != pytest.approx(0.7)
+        assert model.estimator.module.network.heads[0].logit.bias.item() != pytest.approx(0.7)
     seen = [Counter(map(int, path.read_text().split())) for path in log.iterdir()]
     held_out = {int(image) for model in result.models for image in model.calibration.images}
     assert [len(images) for images in seen] == [14] * 4
     assert sum(seen, Counter()) == dict.fromkeys(set(range(62)) - held_out, 2)
 
 
-def test_a_ddp_process_opens_the_maps_and_gets_no_copy(maps):
-    observations = Observations.of(learnable_pair(images=62).weak, maps)
-    data = FeatureMapDataModule(observations, {}, np.arange(60), np.arange(60, 62), 8, 0)
-    assert maps["tap"].tobytes() not in (content := pickle.dumps(data))
-    assert np.array_equal(pickle.loads(content).observations.maps["tap"], maps["tap"])
+def test_a_ddp_process_opens_the_maps_and_gets_no_copy(cache_dir):
+    data = OffloadDataModule(
+        Demo(40), demo_detector("weak"), demo_detector("strong"), input="backbone", cache_dir=cache_dir
+    )
+    maps = data.observations.maps["backbone"][np.arange(40)]
+    assert maps[0].tobytes() not in (content := pickle.dumps(data))
+    assert np.array_equal(pickle.loads(content).observations.maps["backbone"][np.arange(40)], maps)
 
 
 def test_mixed_precision_stays_close_to_full_precision(maps):
@@ -96,7 +101,7 @@ def test_mixed_precision_stays_close_to_full_precision(maps):
     assert 0 < np.abs(full - mixed).max() < 0.05
 
 
-@pytest.mark.parametrize("trainer", [{"strategy": "ddp"}, {"precision": "13"}, {"devicse": 2}])
+@pytest.mark.parametrize("trainer", [{"strategy": "fsdp"}, {"precision": "13"}, {"devicse": 2}])
 def test_a_faulty_trainer_setting_is_refused(maps, trainer):
     with pytest.raises(InputError, match="trainer"):
         cross_validate(

@@ -95,7 +95,7 @@ def test_each_trial_of_a_search_is_one_wandb_run_with_its_own_curves(name, saved
     for number, (recorded, trial) in enumerate(zip(runs, settings(tmp_path), strict=True)):
         assert recorded.config["estimator"]["schedule"]["learning_rate"] == float(trial[RATE])
         assert recorded.history[-1]["gain/area"] == figures(tmp_path / str(number))["area"]["routing"]
-        for key in (f"{model}holdout/loss" for model in ("fold_0/", "fold_1/", "fold_2/", "mean/")):
+        for key in (f"{model}holdout/loss" for model in ("", "fold_0/", "fold_1/", "fold_2/", "mean/")):
             curves.append(tuple(row[key] for row in recorded.history if key in row))
     assert {len(curve) for curve in curves} == {3} and len(set(curves)) == len(curves)
 

@@ -46,28 +46,30 @@ def test_a_two_by_two_multirun_gives_four_runs_with_all_their_folds(saved, tmp_p
         assert recorded.exit_code == 0
         assert recorded.config.items() >= yaml.safe_load((folder / "config.yaml").read_text()).items()
         assert recorded.config["estimator"]["schedule"]["learning_rate"] == [0.01, 0.02][number // 2]
-        assert [row["epoch"] for row in epochs] == [1, 2]
-        for row in epochs:
+        for epoch in (0, 1):
+            row = {key: value for one in epochs if one["epoch"] == epoch for key, value in one.items()}
             losses = [row[f"fold_{fold}/holdout/loss"] for fold in range(3)]
-            assert len(set(losses)) == 3
+            assert len({*losses, row["holdout/loss"]}) == 4
             assert row["mean/holdout/loss"] == pytest.approx(fmean(losses))
         assert last["gain/area"] == figures(folder)["area"]["routing"]
         assert len({last[f"fold_{fold}/area"] for fold in range(3)}) == 3
         curve = recorded.table("gain_curve_table")["data"]
         routing = {str(ratio): gain for ratio, gain, name in curve if name == "routing"}
         assert routing == figures(folder)["gain"]["routing"]
-        assert recorded.artifacts["model"] == ["model.ckpt"]
+        # Relative to the W&B folder, so that `wandb sync` finds it from any machine.
+        assert recorded.saved >= {"model.ckpt"} and not recorded.artifacts
+        assert (recorded.files / "model.ckpt").read_bytes() == (folder / "model.ckpt").read_bytes()
 
 
 def test_images_and_the_bundle_are_logged_only_on_request(live, tmp_path):
     train(tmp_path / "plain", *live, *MLP, *ROUTING, "reserve=0.2")
     (plain,) = recorded_runs(tmp_path / "plain")
-    assert "bundle" not in plain.artifacts
+    assert not (plain.files / "bundle").exists()
     assert not (plain.files / "media" / "images").exists()
 
     train(tmp_path / "asked", *live, *MLP, *ROUTING, "reserve=0.2", "logger.images=3", "logger.bundle=true")
     (asked,) = recorded_runs(tmp_path / "asked")
-    assert "decision.onnx" in asked.artifacts["bundle"]
+    assert "bundle/decision.onnx" in asked.saved
     assert len(list(asked.files.glob("media/images/examples/*.jpg"))) == 3
 
 

@@ -3,7 +3,6 @@ defaults:
   - /estimator/shared/neural@_here_
   - _self_
 
-_target_: oric_lightning.estimators.cnn.CNNEstimator
 network:
   _target_: oric_lightning.estimators.cnn.CNN
   widths: [32, 32]

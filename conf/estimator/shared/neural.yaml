@@ -1,5 +1,5 @@
 # What every trained network starts from.
-_target_: oric_lightning.estimators.neural.NeuralEstimator
+_target_: oric_lightning.estimators.regressor.RewardRegressor
 network:
   _partial_: true
 loss:
@@ -8,11 +8,11 @@ loss:
   weighted: true # Eq. 7
   sigmoid: true
 schedule:
-  _target_: oric_lightning.estimators.training.Schedule
+  _target_: oric_lightning.estimators.schedule.Schedule
   epochs: 15
   batch_size: 64
   learning_rate: 0.01
   weight_decay: 0.05
   halve_at: null # a list of epochs selects Adam with a halving rate, in place of one-cycle AdamW
   keep: last # or best, by the inner split's loss
-trainer: ${trainer}
+optimizer: null # or a _partial_ of any torch optimiser, in place of AdamW

@@ -10,11 +10,11 @@ from scipy.special import expit
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from datamodules.modules import packed
 from datamodules.observations import Observations
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
 from oric_lightning.estimators.mlp import TOP_BOXES, paper_features
-from oric_lightning.estimators.neural import packed
 from oric_lightning.rewards import Reward
 from oric_lightning.runtime.errors import InputError
 
@@ -35,17 +35,16 @@ class AdaptiveFeeding(Estimator):
         if not self.class_weights or min(self.class_weights) <= 0:
             raise InputError(f"estimator.class_weights: expected positive numbers, got {self.class_weights}.")
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         hard = Reward(context=0)(fold.ranking, fold.seed)[fold.fit] > 0
         if hard.all() or not hard.any():
-            return []  # there is nothing to separate, and every image will tie
+            return  # there is nothing to separate, and every image will tie
         self.scaler = StandardScaler()
         features = self.scaler.fit_transform(_features(fold.observations.weak.take(fold.fit)))
         self.svms = [
             LinearSVC(dual=False, tol=1e-3, class_weight={True: weight, False: 1}).fit(features, hard)
             for weight in self.class_weights
         ]
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         if not self.svms:

@@ -9,7 +9,7 @@ from hashlib import blake2b
 import numpy as np
 
 from datamodules.observations import Observations
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
 
 
 @dataclass
@@ -18,9 +18,8 @@ class Random(Estimator):
 
     seed: int = field(init=False, default=0)
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         self.seed = fold.seed
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         keys = (f"{self.seed} {image!a}".encode() for image in observations.weak.images)
@@ -34,12 +33,12 @@ class Oracle(Estimator):
     It alone sees the test folds' rewards. `run_experiment` hands them over, by image id.
     """
 
+    is_bound = True
     rewards: Mapping[str, float] = field(default_factory=dict, repr=False)
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         if not self.rewards:
             raise ValueError("The oracle needs every image's reward. Run it through `run_experiment`.")
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         return np.array([self.rewards[image] for image in observations.weak.images])

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from datamodules.observations import Observations
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
 from oric_lightning.estimators.baselines.statistics import largest, mean, total
 from oric_lightning.runtime.errors import InputError
 
@@ -32,10 +32,9 @@ class ConfidenceRule(Estimator):
         if self.rule not in (None, *RULES):
             raise InputError(f"estimator.rule: expected {', '.join(RULES)} or null, got {self.rule!r}.")
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         weak, ranks = fold.observations.weak.take(fold.fit), rankdata(fold.rewards[fold.fit])
         self.chosen = self.rule or max(RULES, key=lambda name: rankdata(RULES[name](weak)) @ ranks)
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         return RULES[self.chosen](observations.weak)

@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.observations import Observations
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
 from oric_lightning.estimators.baselines.statistics import smallest_area, total
 
 _COUNTS = range(21)
@@ -29,7 +29,7 @@ class DCSB(Estimator):
     count: int = field(init=False, default=0)
     area: float = field(init=False, default=0)
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         weak, strong = fold.pair.weak.take(fold.fit), fold.pair.strong.take(fold.fit)
         # The confidence that as many weak boxes reach as there are objects.
         reaching = np.sort(weak.score)[::-1][: fold.ranking.objects.counts[fold.fit].sum()]
@@ -39,7 +39,6 @@ class DCSB(Estimator):
         right = [(_decide(*signals, count, _AREAS[:, None]) == hard).sum(axis=1) for count in _COUNTS]
         row, column = np.unravel_index(np.argmax(right), np.shape(right))
         self.count, self.area = _COUNTS[row], float(_AREAS[column])
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         return _decide(*self._signals(observations.weak), self.count, self.area).astype(float)

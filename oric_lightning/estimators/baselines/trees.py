@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from datamodules.observations import Observations
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.base import Estimator, History, TrainingFold
+from oric_lightning.estimators.base import Estimator, TrainingFold
 from oric_lightning.estimators.baselines.statistics import areas, largest, mean, smallest_area, total
 from oric_lightning.rewards import moric
 
@@ -27,7 +27,7 @@ class BoostedTrees(Estimator):
     rarity: np.ndarray = field(init=False, repr=False)
     model: HistGradientBoostingRegressor = field(init=False, repr=False)
 
-    def fit(self, fold: TrainingFold) -> History:
+    def fit(self, fold: TrainingFold) -> None:
         self.rarity = 1 / np.maximum(fold.class_counts, 1)
         self.model = HistGradientBoostingRegressor(
             learning_rate=self.learning_rate,
@@ -42,7 +42,6 @@ class BoostedTrees(Estimator):
         # The folds run in forked processes, where OpenMP's threads would hang.
         with threadpool_limits(1, "openmp"):
             self.model.fit(box_statistics(fold.observations.weak, self.rarity)[fold.fit], rank, rank)
-        return []
 
     def score(self, observations: Observations) -> np.ndarray:
         with threadpool_limits(1, "openmp"):

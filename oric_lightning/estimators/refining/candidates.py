@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.modules import CHUNK, packed
 from oric_lightning.boxes.table import Boxes
-from oric_lightning.estimators.neural import CHUNK, packed
 from oric_lightning.estimators.refining.networks import (
     MERGE_FEATURES,
     RESCORE_FEATURES,

@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 from matplotlib.ticker import PercentFormatter
 
+from oric_lightning.detectors.description import Description
 from oric_lightning.experiment.evaluation import REQUESTED_RATIOS, Evaluation
 from oric_lightning.experiment.notes import NEW_IMAGES, NEW_SCENE, SAME_SCENE, holds_for, scope_of
 from oric_lightning.experiment.report import gallery
@@ -56,7 +57,6 @@ def write_report(run: Run, config: Mapping[str, Any], path: Path) -> None:
 
 def describe(run: Run, config: Mapping[str, Any], bands: Bands) -> dict[str, Any]:
     """What the base template says about a pair, and about how it was measured."""
-    sources = {role: config.get(role, {}) for role in ("weak", "strong")}
     return {
         "run": run,
         "bands": bands,
@@ -64,10 +64,7 @@ def describe(run: Run, config: Mapping[str, Any], bands: Bands) -> dict[str, Any
         "scope": scope_of(run),
         "units": _UNITS[holds_for(run.pair.frames)],
         "resamples": RESAMPLES,
-        "detectors": {
-            role: Path(str(source.get("weights") or source.get("path") or "")).name
-            for role, source in sources.items()
-        },
+        "detectors": {role: run.pair.detectors.get(role, Description()).name for role in ("weak", "strong")},
         "settings": yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True),
     }
 

@@ -1,0 +1,3 @@
+# W&B, offline until logger.mode=online.
+defaults:
+  - offline

@@ -1,0 +1,100 @@
+"""Objects as plain values: a record of a run's settings, and the means to tell whether two runs are one."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+
+from datamodules.cache import digest
+
+_DEPTH = 12
+
+
+def recorded(value: object) -> Any:
+    """Classes and public attributes, for people to read."""
+    return _Describer(exact=False).plain(value, _DEPTH)
+
+
+def identity(value: object) -> str:
+    """Equal only where the classes, attributes and source files can be shown to be the same."""
+    describer = _Describer(exact=True)
+    plain = describer.plain(value, _DEPTH)
+    return digest([plain, [_hashed(file.read_bytes()) for file in sorted(describer.files)]])
+
+
+class _Describer:
+    def __init__(self, exact: bool) -> None:
+        self.exact = exact
+        self.files: set[Path] = set()
+
+    def plain(self, value: Any, depth: int) -> Any:
+        plain = partial(self.plain, depth=depth - 1)
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if depth < 0:
+            return str(uuid4()) if self.exact else "..."
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu().double().numpy()
+        if isinstance(value, np.ndarray | np.generic):
+            return _hashed(value.tobytes()) if value.ndim else plain(value.item())
+        if isinstance(value, Mapping):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | set):
+            return [plain(item) for item in (sorted(value, key=str) if isinstance(value, set) else value)]
+        if isinstance(value, partial):
+            return plain({"class": value.func, **dict(enumerate(value.args)), **value.keywords})
+        if inspect.isclass(value) or inspect.isroutine(value):
+            name = f"{getattr(value, '__module__', None)}.{value.__qualname__}"
+            return [name, plain(self._code(value))] if self.exact else name
+        if (attributes := _attributes(value)) is None:
+            return str(value)
+        kept = {name: item for name, item in attributes.items() if self.exact or not name.startswith("_")}
+        return plain({"class": type(value), **kept})
+
+    def _code(self, code: Any) -> list[Any]:
+        """Note the source files of a class or function, and return what they do not show."""
+        for part in getattr(code, "__mro__", [code]):
+            file = getattr(sys.modules.get(getattr(part, "__module__", "")), "__file__", None)
+            if file and Path(file).is_file():
+                self.files.update([Path(file)] * file.endswith(".py"))
+            elif getattr(part, "__module__", None) == "__main__":  # a notebook's, or a shell's
+                return [uuid4()]
+        functions = [
+            one
+            for one in (vars(code).values() if inspect.isclass(code) else [code])
+            if inspect.isfunction(one)
+        ]
+        closed_over = [
+            (one.__code__.co_firstlineno, [cell.cell_contents for cell in one.__closure__ or ()])
+            for one in functions
+            if "<" in one.__qualname__
+        ]
+        owner = [code.__self__] if inspect.ismethod(code) else []
+        return [*owner, *((line, [one for one in values if one is not code]) for line, values in closed_over)]
+
+
+def _attributes(value: object) -> dict[str, Any] | None:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    if not hasattr(value, "__dict__"):
+        return None
+    if isinstance(value, torch.nn.Module):
+        common = vars(LightningModule())
+        own = {name: item for name, item in vars(value).items() if name not in common}
+        return own | {"_state": value.state_dict(), "_layers": str(value)}
+    return vars(value)
+
+
+def _hashed(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
