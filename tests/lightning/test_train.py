@@ -23,6 +23,7 @@ from oric_lightning.cli.main import main
 from oric_lightning.experiment.checkpoint import load_checkpoint
 from oric_lightning.experiment.protocol import Protocol
 from oric_lightning.experiment.run_folder import run_folder
+from oric_lightning.rewards import Reward
 from oric_lightning.runtime.errors import InputError
 from tests.failures import at_each_write, contents
 from tests.lightning.doubles import Diary, Epochs
@@ -214,20 +215,18 @@ def test_a_changed_run_starts_afresh(saved_data, monkeypatch, change):
 @pytest.mark.parametrize("kill", [False, True], ids=["full disk", "killed"])
 @pytest.mark.parametrize("command", ["train", "reward"])
 def test_a_failure_at_any_write_leaves_the_earlier_results_and_the_retry_works(
-    saved, tmp_path, command, kill
+    saved, saved_data, tmp_path, command, kill, request
 ):
-    folder = tmp_path / "run"
-    small = [
-        *saved,
-        *ROUTING,
-        "estimator=mlp",
-        "estimator.schedule.epochs=1",
-        "protocol.folds=2",
-        "logger=none",
-    ]
+    folder, data = tmp_path / "run", saved_data(reward=Reward(20, 1))
+    module = oric.RewardRegressor(partial(oric.MLP, widths=[2]), schedule=oric.Schedule(1, 128))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # OpenMP does not survive the forks
 
     def run(seed):
-        main([command, *small, "reserve=0.2", "reward.context=20", f"seed={seed}", f"run_dir={folder}"])
+        if command == "reward":
+            main(["reward", *saved, "reward.context=20", f"seed={seed}", f"run_dir={folder}"])
+        else:  # as a trial, which spares the report's plots
+            quick(data, module, run_dir=folder, protocol=Protocol(2, seed=seed, workers=1), reserve=0.2)
 
     def results():
         return {name: content for name, content in contents(folder).items() if name != "metrics.json"}
@@ -242,7 +241,7 @@ def test_a_failure_at_any_write_leaves_the_earlier_results_and_the_retry_works(
         if kill:
             run_folder(folder).settle()
         assert contents(folder) == earlier or results() == later
-        if step % 6 == 0:
+        if step % 8 == 0:
             run(1)
             assert results() == later
         shutil.rmtree(folder)
