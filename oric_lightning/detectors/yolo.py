@@ -41,8 +41,18 @@ class _Size:
 class YoloDetector(TorchDetector):
     """Gives the boxes of Ultralytics' `predict`, through the runtime's letterbox and NMS.
 
-    `weights` is a .pt or .safetensors file, or an official name. `model` is the fused DetectionModel;
-    see `yolo_network` for export and stages.
+    `model` is the fused DetectionModel; see `yolo_network` for export and stages.
+
+    Args:
+        weights: A .pt or .safetensors file, or an official name.
+        imgsz: The input's longer side. By default the size that the weights were trained at.
+        iou: The overlap from which NMS drops a box.
+        precision: float32, bfloat16, float16, or auto: bfloat16 on a CPU that has it.
+        rect: Pad to the stride, not to a square: less work, but no taps.
+        conf: The confidence that a box must pass.
+        max_det: The most boxes in an image.
+        device: A torch device, or auto.
+        batch_size: Images in one pass.
     """
 
     library = "ultralytics"
@@ -51,7 +61,7 @@ class YoloDetector(TorchDetector):
     imgsz: _Size = _Size()
     iou: float = 0.7
     precision: str = "float32"
-    rect: bool = False  # pad to the stride, not to a square: less work, but no taps
+    rect: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -43,6 +43,10 @@ def folder(tmp_path_factory):
     for image in sorted((scenes / "images").iterdir())[:20]:
         shutil.copy(image, folder / "SOURCE")
     shutil.copy(image, folder / "IMAGE")
+    shutil.copy(image, folder / "photo.jpg")
+    (folder / "data.yaml").write_text(
+        (scenes / "data.yaml").read_text().replace("images", "my_set/images/val")
+    )
     shutil.copytree(folder / "SOURCE", folder / "photos")
     torch.save({"model": demo_detector("weak").model}, folder / "yolov8n.pt")
     with chdir(folder):
@@ -71,11 +75,17 @@ def url(folder):
 def in_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "user-cache"))
 
 
 def run_python(page, url):
     names = {}
+    write_named_files(page, Path())
+    importlib.invalidate_caches()
     for code in blocks(page, "python"):
+        if module := re.match(r"# (\w+)\.py", code):  # a file that the reader saves, and then imports
+            sys.modules.pop(module[1], None)
+            code = f"from {module[1]} import *"
         exec(compile(code.replace(ADDRESS, url), page.name, "exec"), names)
 
 

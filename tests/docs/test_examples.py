@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from oric_lightning.runtime.bundle import Bundle
 from tests.depth.test_scene import CRATE
 from tests.docs import reader
 from tests.docs.pages import PAGES, blocks
@@ -16,6 +17,8 @@ pytestmark = pytest.mark.usefixtures("in_folder")
 )
 def test_the_python_runs(page, url):
     reader.run_python(page, url)
+    if page.name == "README.md":
+        assert Bundle("bundle").manifest["weak"]["stages"], "the bundle holds the weak detector"
 
 
 def test_the_depth_sketch_finds_an_object():
