@@ -26,7 +26,7 @@ from oric_lightning.experiment.protocol import Protocol
 from oric_lightning.experiment.report.page import write_report
 from oric_lightning.experiment.run import Run, run_experiment
 from oric_lightning.experiment.run_files import write_run_files
-from oric_lightning.experiment.run_folder import RUN_FILES, run_folder
+from oric_lightning.experiment.run_folder import MODEL, RUN_FILES, run_folder
 from oric_lightning.experiment.run_record import example_photos, record_run
 from oric_lightning.experiment.settings import identity, recorded
 from oric_lightning.experiment.summary import summarise
@@ -50,6 +50,11 @@ class Runner:
         folder = run_folder(self.path)
         with folder.claimed(), ExitStack() as stack:
             folder.refuse_others(RUN_FILES)
+            if MODEL in folder.written and not self.method.estimator.is_stored:
+                raise InputError(
+                    f"run_dir: {self.path} holds a trained model, and this estimator writes none to take its "
+                    "place. Choose another folder."
+                )
             settings = self._moved(config) if config is not None else self._recorded()
             tracker = next((one for one in watchers if isinstance(one, Tracker)), Tracker("disabled"))
             loggers = [

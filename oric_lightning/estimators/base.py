@@ -22,6 +22,7 @@ class Estimator(ABC):
 
     # A bound is told every image's true reward, in its field `rewards`. No device can run it.
     is_bound: ClassVar[bool] = False
+    is_stored: ClassVar[bool] = False  # whether it has a `checkpoint`, and so can be exported
 
     @abstractmethod
     def fit(self, fold: TrainingFold) -> None:
@@ -39,6 +40,6 @@ class Estimator(ABC):
         """(images, exits + 1) if it has exits: each exit's score, then the last. `score` is their largest."""
         return None
 
-    def checkpoint(self) -> Mapping[str, Any] | None:
-        """Its part of model.ckpt once fitted, if it can be exported."""
-        return None
+    def checkpoint(self) -> Mapping[str, Any]:
+        """Its part of model.ckpt, once fitted."""
+        return {}

@@ -39,6 +39,7 @@ class ModuleEstimator(Estimator):
 class NeuralEstimator(ModuleEstimator):
     """A `RewardRegressor`. Each fold builds its own network, and the final one can be exported."""
 
+    is_stored = True
     module: RewardRegressor
 
     def fit_with(self, fold: TrainingFold, fitting: Fitting, **trained: Network) -> None:

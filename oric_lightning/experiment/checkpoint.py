@@ -56,7 +56,7 @@ def save_checkpoint(
     """The estimator's Lightning checkpoint, with all that the run adds to it."""
     refiner = model.refiner
     content = {
-        **(model.estimator.checkpoint() or {}),
+        **model.estimator.checkpoint(),
         **stored.data_entries(pair),
         "cut": cut,
         "calibration": {name: np.asarray(v).tolist() for name, v in model.calibration._asdict().items()},

@@ -43,7 +43,7 @@ def write_run_files(
         stages = {f"exit_{number}": scores for number, scores in enumerate(exits, 1)}
         write_table(folder / "stages.csv", labels.images, **stages, last=last)
         write_parquet(_without_negative_sizes(result.early.boxes), folder / "boxes-early.parquet")
-    if result.final and result.final.estimator.checkpoint():
+    if result.final and result.final.estimator.is_stored:
         write_model(result.final, run.pair, config, folder, cut)
     figures = {"format_version": FORMAT_VERSION, **run.figures()}
     (folder / "metrics.json").write_text(json.dumps(figures, indent=1), "utf-8")

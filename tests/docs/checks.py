@@ -13,7 +13,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from oric_lightning import cli
-from oric_lightning.cli import config, sweeper
+from oric_lightning.cli import building, config, sweeper
 from oric_lightning.cli.main import main
 from oric_lightning.runtime import command as runtime
 from tests.docs.pages import ROOT, write_named_files
@@ -31,10 +31,12 @@ def build_all(settings):
     config.refuse_missing(settings)
     for key, node in settings.items():
         if key != "estimator" and OmegaConf.is_dict(node) and "_target_" in node:
-            config.build(node)
+            building.build(node)
     if "estimator" in settings:
-        config.taps_of(settings)
-        config.build_method(settings)
+        building.taps_of(settings)
+        building.build_method(settings)
+        building.build_tracker(settings)
+        building.build_loggers(settings)
     raise Parsed
 
 

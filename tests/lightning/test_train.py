@@ -248,10 +248,12 @@ def test_a_failure_at_any_write_leaves_the_earlier_results_and_the_retry_works(
         shutil.copytree(backup, folder)
 
 
-def test_rewards_do_not_replace_a_runs(saved, tmp_path):
-    before = contents(train(tmp_path / "run", *saved, *ROUTING, "estimator=random", "logger=none"))
+def test_neither_rewards_nor_a_baseline_replace_a_trained_run(saved, tmp_path):
+    before = contents(train(tmp_path / "run", *saved, *ROUTING, *MLP, "logger=none"))
     with pytest.raises(SystemExit, match="holds a run"):
         main(["reward", *saved, "reward=ori", "run_dir=run"])
+    with pytest.raises(SystemExit, match="holds a trained model"):
+        train(tmp_path / "run", *saved, "estimator=random")
     assert contents("run") == before
 
 
