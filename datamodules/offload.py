@@ -44,7 +44,7 @@ class FoldDataModule(LightningDataModule):
 
     def __init__(self, batch_size: int | None = None) -> None:
         super().__init__()
-        self.batch_size = batch_size
+        self._batch_size = batch_size
         self._fold: TrainingFold | None = None
         self._table: WeakOutputDataModule | None = None
         self._request = _Request()
@@ -52,7 +52,7 @@ class FoldDataModule(LightningDataModule):
     def on(self, fold: TrainingFold) -> FoldDataModule:
         """A copy that serves this fold, and knows no other images."""
         data = copy(self)
-        FoldDataModule.__init__(data, self.batch_size)
+        FoldDataModule.__init__(data, self._batch_size)
         data._fold = fold
         return data
 
@@ -75,6 +75,21 @@ class FoldDataModule(LightningDataModule):
         assert self._fold
         return self._fold
 
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size or self._request.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self._batch_size = size
+
+    def setup(self, stage: str | None = None) -> None:
+        """Shape the batches for the Trainer's module."""
+        if attach := getattr(self.trainer and self.trainer.lightning_module, "attach", None):
+            attach(self)
+        else:
+            self.serve(TOP_BOXES)
+
     def serve(
         self,
         top_boxes: int,
@@ -84,7 +99,7 @@ class FoldDataModule(LightningDataModule):
     ) -> None:
         """Shape the batches: add the "features" that `encode` makes of the boxes, and more `targets`.
 
-        `RewardRegressor` calls this in its `setup`. A `batch_size` that the DataModule was given stands.
+        A module calls this in its `setup`. A `batch_size` that the DataModule was given stands.
         """
         if (request := _Request(top_boxes, batch_size, encode, targets)) != self._request:
             self._request, self._table = request, None
@@ -96,7 +111,7 @@ class FoldDataModule(LightningDataModule):
         return self._table
 
     def train_dataloader(self) -> Batches:
-        self.table.batch_size = self.batch_size or self._request.batch_size
+        self.table.batch_size = self.batch_size
         return self.table.share_of(*process_of(self))
 
     def val_dataloader(self) -> Batches:
@@ -116,7 +131,7 @@ class FoldDataModule(LightningDataModule):
             columns["boxes"] = boxes = packed(fold.observations.weak, self._request.top_boxes)
             if self._request.encode:
                 columns["features"] = torch.cat([self._request.encode(chunk) for chunk in boxes.split(CHUNK)])
-        size = self.batch_size or self._request.batch_size
+        size = self.batch_size
         return WeakOutputDataModule(columns, fold.fit, fold.holdout, size, fold.seed, fold.observations)
 
 
@@ -204,6 +219,7 @@ class OffloadDataModule(FoldDataModule):
         """Cut the fold, and compute its rewards."""
         if stage != "predict":
             _ = self.fold
+        super().setup(stage)
 
     def test_dataloader(self) -> Batches:
         """The fold that was cut away, with rewards from its own images."""

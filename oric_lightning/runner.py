@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning import LightningDataModule
 from pytorch_lightning.loggers import Logger, WandbLogger
 
 from datamodules.offload import OffloadDataModule
@@ -34,6 +35,9 @@ from oric_lightning.experiment.tracking import Tracker, fill, optional, whereabo
 from oric_lightning.runtime.errors import InputError
 from oric_lightning.sweeps.trial import run_trial
 
+# What a DataModule holds beside its settings. The pair's digest stands for its sources.
+_LOADED = ("sources", "_fold", "_table", "_request", *vars(LightningDataModule()))
+
 
 @dataclass(frozen=True, eq=False)
 class Runner:
@@ -48,14 +52,14 @@ class Runner:
 
     def run(self, watchers: Sequence[Tracker | Logger], config: Mapping[str, Any] | None) -> Run:
         folder = run_folder(self.path)
-        with folder.claimed(), ExitStack() as stack:
+        with folder.claimed(), self.method.fitting.callbacks_as_new(), ExitStack() as stack:
             folder.refuse_others(RUN_FILES)
             if MODEL in folder.written and not self.method.estimator.is_stored:
                 raise InputError(
                     f"run_dir: {self.path} holds a trained model, and this estimator writes none to take its "
                     "place. Choose another folder."
                 )
-            settings = self._moved(config) if config is not None else self._recorded()
+            settings = self._moved(recorded(config)) if config is not None else self._recorded()
             tracker = next((one for one in watchers if isinstance(one, Tracker)), Tracker("disabled"))
             loggers = [
                 stack.enter_context(_logging(one, settings))
@@ -104,8 +108,9 @@ class Runner:
     def _settings(self) -> dict[str, Any]:
         """All that shapes the result, but for the data."""
         method = self.method
+        own = {name: value for name, value in vars(self.data).items() if name not in _LOADED}
         return {
-            "datamodule": {"class": type(self.data), "batch_size": self.data.batch_size},
+            "datamodule": {"class": type(self.data), **own},
             **{name: getattr(method, name) for name in ("metric", "reward", "estimator", "refining")},
             "protocol": replace(self.protocol, workers=None),
             "reserve": self.reserve,

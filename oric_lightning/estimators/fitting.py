@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from oric_lightning.runtime.errors import InputError
 
 # They show or save a model, and change nothing in it.
 ONLOOKERS = (Checkpoint, ModelSummary, ProgressBar)
+_LAST_RUN = "_around_last_run"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,27 @@ class Fitting:
             loggers=[_Prefixed(self.loggers, name)] if self.loggers else [],
             progress=self.progress and self.progress / name,
         )
+
+    @property
+    def spawns(self) -> bool:
+        """Whether a fit may run in other processes, with copies of the loggers."""
+        return self.trainer.get("devices", 1) != 1
+
+    @contextmanager
+    def callbacks_as_new(self) -> Iterator[None]:
+        """Take back what an earlier run set on the callbacks, such as a loss on the folds' test images."""
+        states = [vars(one) for one in self.callbacks if not isinstance(one, ONLOOKERS)]
+        for state in states:
+            before, after = state.pop(_LAST_RUN, ({}, {}))
+            for name in [name for name, value in after.items() if state.get(name) is value]:
+                del state[name]
+            state.update(before | state)
+        befores = list(map(dict, states))
+        try:
+            yield
+        finally:
+            for state, before in zip(states, befores, strict=True):
+                state[_LAST_RUN] = before, dict(state)
 
     def fit(self, module: LightningModule, data: FoldDataModule) -> None:
         options = {**self.trainer, "callbacks": self.callbacks, "logger": list(self.loggers) or False}

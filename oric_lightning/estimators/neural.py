@@ -17,12 +17,18 @@ from oric_lightning.estimators.base import Estimator, TrainingFold
 from oric_lightning.estimators.fitting import Fitting
 from oric_lightning.estimators.network import Inputs, Network, Scorer
 from oric_lightning.estimators.regressor import RewardRegressor
+from oric_lightning.runtime.errors import InputError
 
 
 class ModuleEstimator(Estimator):
     """Any LightningModule that trains on a `FoldDataModule`, and whose `forward` scores a batch."""
 
     def __init__(self, module: LightningModule) -> None:
+        if module._trainer is not None and not self.is_stored:
+            raise InputError(
+                "This module has been fitted already, perhaps on images that the folds would test it on. "
+                "Give `train` a new one."
+            )
         self.module = module
 
     def fit(self, fold: TrainingFold) -> None:

@@ -90,8 +90,8 @@ class RewardRegressor(ScheduledModule):
         self.loss = Loss(**loss) if isinstance(loss, Mapping) else loss or Loss()
         # A function cannot be stored, so a loss or an optimiser of the user's is given again when loading.
         own_loss = {"loss": asdict(self.loss)} if type(self.loss) is Loss else {}
-        self._arguments = {"schedule": asdict(self.schedule), **own_loss, **weights}
-        self.save_hyperparameters({"network": as_stored(network), **self._arguments})
+        self._arguments = {**own_loss, **weights}
+        self.save_hyperparameters(self._plain_hparams())
 
         self._about: dict[str, Any] = {}  # what a checkpoint holds beside Lightning's own
         self._data: FoldDataModule | None = None  # while it fits
@@ -120,17 +120,32 @@ class RewardRegressor(ScheduledModule):
             class_counts = torch.from_numpy(data.fold.class_counts).float()
             network.adapt(data.table.in_order(data.table.fit_rows), class_counts)
 
-    def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, FoldDataModule):
-            if stage == "fit" or not self._about:
-                raise InputError("A RewardRegressor needs the OffloadDataModule itself: fit(module, data).")
-            return
+    def attach(self, data: FoldDataModule) -> None:
+        """Called by the DataModule's `setup`, before a callback such as SWA copies the module."""
         if not self._about:
             self.build(data)
+        self._ask_for_batches(data)
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, FoldDataModule):
+            self.attach(data)
+        elif stage == "fit" or not self._about:
+            raise InputError("A RewardRegressor needs the OffloadDataModule itself: fit(module, data).")
         if stage == "fit":
             self._data = data
-        self._ask_for_batches(data)
+            if type(self).forward is not RewardRegressor.forward:
+                self._check_forward()
+
+    @torch.no_grad()
+    def _check_forward(self) -> None:
+        assert self._data
+        module, batch = deepcopy(self).cpu().float().eval(), next(iter(self._data.table.val_dataloader()))
+        if not torch.allclose(module(batch), module.scorer(batch)):
+            raise InputError(
+                f"{type(self).__name__}.forward changes the scores, but it is the network that is trained "
+                "and exported. Make that change in a Network."
+            )
 
     def on_fit_start(self) -> None:
         assert self._data
@@ -261,7 +276,11 @@ class RewardRegressor(ScheduledModule):
     def _plain_hparams(self) -> dict[str, Any]:
         """A subclass's `save_hyperparameters` may have put objects in the place of ours."""
         theirs = {name: value for name, value in self.hparams.items() if name not in ("loss", "optimizer")}
-        return theirs | {"network": as_stored(self.make_network), **self._arguments}
+        return theirs | {
+            "network": as_stored(self.make_network),
+            "schedule": asdict(self.schedule),
+            **self._arguments,
+        }
 
     @torch.no_grad()
     def _calibrated(self, state: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -57,6 +57,15 @@ class ScheduledModule(LightningModule):
     def __init__(self, schedule: Schedule, optimizer: MakeOptimizer | None = None) -> None:
         super().__init__()
         self.schedule, self.make_optimizer = schedule, optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The schedule's, under the name by which Lightning's Tuner sets it."""
+        return self.schedule.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.schedule = replace(self.schedule, learning_rate=float(rate))
 
     @property
     def trainer(self) -> Trainer:

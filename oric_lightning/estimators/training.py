@@ -68,14 +68,12 @@ def train(
         )
         try:
             trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
+        except MisconfigurationException as error:
+            raise InputError(f"trainer: {error}") from error
         except SystemExit as error:
             if error.code == 1 and isinstance(error.__context__, KeyboardInterrupt):
                 raise error.__context__ from None  # Lightning made an exit of it
             raise
-        finally:
-            for callback in callbacks:  # Lightning leaves each one tied to this module
-                for name in ("log", "log_dict"):
-                    vars(callback).pop(name, None)
         if best.exists():
             checkpoint = torch.load(best, map_location="cpu", weights_only=True)
             module.on_load_checkpoint(checkpoint)

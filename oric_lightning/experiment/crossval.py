@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -70,7 +71,11 @@ def cross_validate(
         return _once(own.progress, partial(job, replace(method, fitting=own), tests[fold], protocol.holdout))
 
     def fit_final() -> Model:
-        own = replace(fitting, callbacks=[*fitting.callbacks, *([curves] if curves else [])])
+        own = fitting
+        if curves and fitting.spawns:  # a logger's copy in another process would spoil the logger's files
+            own = replace(fitting, loggers=[curves.logger_of(protocol.folds)])
+        elif curves:
+            own = replace(fitting, callbacks=[*fitting.callbacks, curves])
         return job(replace(method, fitting=own), tests[0][:0], protocol.calibration).model
 
     def watch(finished: int) -> None:
@@ -79,7 +84,8 @@ def cross_validate(
             curves.forward()
 
     jobs = [partial(fit_fold, fold) for fold in range(protocol.folds)]
-    with tqdm(desc="Training", total=len(jobs) + final, unit="fold", disable=None) as bar:
+    relay = curves.forwarding() if curves and fitting.spawns else nullcontext()
+    with relay, tqdm(desc="Training", total=len(jobs) + final, unit="fold", disable=None) as bar:
         results = run_all(jobs, protocol.workers, fit_final if final else None, watch)
 
     tested: list[_Tested] = [pickle.loads(result) for result in results[: protocol.folds]]

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,16 +30,37 @@ class Curves(Callback):
 
     def __init__(self, loggers: Sequence[Logger], folder: Path, folds: int) -> None:
         self.loggers, self.owner = loggers, os.getpid()
-        self.files = [folder / f"fold_{fold}.jsonl" for fold in range(folds)]
-        self.read = [0] * folds
+        self.folds, self.lock = folds, threading.Lock()
+        self.files = [folder / f"fold_{fold}.jsonl" for fold in range(folds)] + [folder / "final.jsonl"]
+        self.read = [0] * len(self.files)
         self.values: dict[tuple[str, float], dict[int, float]] = defaultdict(dict)
 
     def logger_of(self, fold: int) -> Logger:
+        """The number after the last fold stands for the final model."""
         return _FoldLogger(self, self.files[fold])
 
     def forward(self) -> None:
-        if os.getpid() != self.owner:
-            return
+        if os.getpid() == self.owner:
+            with self.lock:
+                self._forward()
+
+    @contextmanager
+    def forwarding(self) -> Iterator[None]:
+        """Forward every second, while this thread waits for other processes and leaves the loggers alone."""
+
+        def repeat() -> None:
+            while not done.wait(1):
+                self.forward()
+
+        done = threading.Event()
+        (thread := threading.Thread(target=repeat, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _forward(self) -> None:
         for fold, file in enumerate(self.files):
             for line in _new_lines(file, self.read[fold]):
                 self.read[fold] += len(line)
@@ -45,16 +68,17 @@ class Curves(Callback):
                     step, metrics = json.loads(line)
                 except ValueError:  # cut short when the run was killed
                     continue
-                row = prefixed(metrics, f"fold_{fold}") | self._means(fold, metrics)
+                if fold < self.folds:
+                    metrics = prefixed(metrics, f"fold_{fold}") | self._means(fold, metrics)
                 for logger in self.loggers:
-                    logger.log_metrics(row, step)
+                    logger.log_metrics(metrics, step)
 
     def _means(self, fold: int, metrics: Mapping[str, float]) -> dict[str, float]:
         means = {}
         for name in metrics.keys() - {"epoch"} if "epoch" in metrics else ():
             by_fold = self.values[name, metrics["epoch"]]
             by_fold[fold] = metrics[name]
-            if len(by_fold) == len(self.files):
+            if len(by_fold) == self.folds:
                 means[f"mean/{name}"] = fmean(self.values.pop((name, metrics["epoch"])).values())
         return means
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 import sys
-from collections.abc import Mapping
+import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,9 @@ from pytorch_lightning import LightningModule
 
 from datamodules.cache import digest
 
-_DEPTH = 12
+_DEPTH = 30
+_OURS = ("oric_lightning", "datamodules")  # `code_digest` covers these
+_LIBRARIES = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
 
 
 def recorded(value: object) -> Any:
@@ -37,6 +40,7 @@ class _Describer:
     def __init__(self, exact: bool) -> None:
         self.exact = exact
         self.files: set[Path] = set()
+        self.seen: dict[int, object] = {}
 
     def plain(self, value: Any, depth: int) -> Any:
         plain = partial(self.plain, depth=depth - 1)
@@ -50,7 +54,7 @@ class _Describer:
             return _hashed(value.tobytes()) if value.ndim else plain(value.item())
         if isinstance(value, Mapping):
             return {str(key): plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set):
+        if isinstance(value, Sequence | set) and not isinstance(value, str | bytes):
             return [plain(item) for item in (sorted(value, key=str) if isinstance(value, set) else value)]
         if isinstance(value, partial):
             return plain({"class": value.func, **dict(enumerate(value.args)), **value.keywords})
@@ -59,29 +63,41 @@ class _Describer:
             return [name, plain(self._code(value))] if self.exact else name
         if (attributes := _attributes(value)) is None:
             return str(value)
+        if self.exact and id(value) in self.seen:
+            return list(self.seen).index(id(value))
+        self.seen[id(value)] = value
         kept = {name: item for name, item in attributes.items() if self.exact or not name.startswith("_")}
         return plain({"class": type(value), **kept})
 
     def _code(self, code: Any) -> list[Any]:
-        """Note the source files of a class or function, and return what they do not show."""
-        for part in getattr(code, "__mro__", [code]):
-            file = getattr(sys.modules.get(getattr(part, "__module__", "")), "__file__", None)
-            if file and Path(file).is_file():
-                self.files.update([Path(file)] * file.endswith(".py"))
-            elif getattr(part, "__module__", None) == "__main__":  # a notebook's, or a shell's
+        """Note the source files of a class or function, and return the other values that it reads."""
+        if id(code) in self.seen:
+            return []
+        self.seen[id(code)] = code
+        values = [code.__self__] if inspect.ismethod(code) else []
+        for part in getattr(code, "__mro__", [getattr(code, "__func__", code)]):
+            module = getattr(part, "__module__", None) or ""
+            file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+            if file.suffix == ".py" and file.is_file():
+                self.files.add(file)
+                if not (module.partition(".")[0] in _OURS or any(map(file.is_relative_to, _LIBRARIES))):
+                    members = vars(part).items() if inspect.isclass(part) else [("", part)]
+                    values += [
+                        _read_by(one) for name, one in members if inspect.isfunction(one) or name[:1] != "_"
+                    ]
+            elif module == "__main__":  # a notebook's, or a shell's
                 return [uuid4()]
-        functions = [
-            one
-            for one in (vars(code).values() if inspect.isclass(code) else [code])
-            if inspect.isfunction(one)
-        ]
-        closed_over = [
-            (one.__code__.co_firstlineno, [cell.cell_contents for cell in one.__closure__ or ()])
-            for one in functions
-            if "<" in one.__qualname__
-        ]
-        owner = [code.__self__] if inspect.ismethod(code) else []
-        return [*owner, *((line, [one for one in values if one is not code]) for line, values in closed_over)]
+        return values
+
+
+def _read_by(member: Any) -> Any:
+    if not inspect.isfunction(member):
+        return member.fget if isinstance(member, property) else member
+    found = inspect.getclosurevars(member)
+    names = {
+        name: one for name, one in {**found.nonlocals, **found.globals}.items() if not inspect.ismodule(one)
+    }
+    return [member.__code__.co_firstlineno, names, member.__defaults__, member.__kwdefaults__]
 
 
 def _attributes(value: object) -> dict[str, Any] | None:

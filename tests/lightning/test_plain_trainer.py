@@ -11,8 +11,14 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    EarlyStopping,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
+from pytorch_lightning.tuner import Tuner
 from scipy.stats import rankdata
 
 import oric_lightning as oric
@@ -158,11 +164,36 @@ def test_a_cut_fold_reaches_only_the_test(saved_data):
     assert trainer().test(module, data, verbose=False)[0].keys() == {"test/loss", "test/correlation"}
 
 
+@pytest.mark.parametrize(
+    "make", [WeightAveraging, partial(StochasticWeightAveraging, 0.01, 1)], ids=["ema", "swa"]
+)
+def test_averaged_weights_are_the_ones_that_are_kept(saved_data, make):
+    data, module = saved_data(batch_size=16), oric.RewardRegressor(SMALL)
+    trainer(max_epochs=3, callbacks=[averaging := make()]).fit(module, data)
+    averaged = averaging._average_model.parameters()
+    assert all(torch.equal(*both) for both in zip(module.parameters(), averaged, strict=True))
+    held_out = predicted(module, data)[data.fold.holdout]
+    assert module.checkpoint()["calibration"]["scores"] == pytest.approx(held_out, abs=1e-6)
+
+
+def test_the_tuner_sets_the_rate_and_the_batch_size(saved_data):
+    data, module, fitter = saved_data(), oric.RewardRegressor(SMALL), trainer(max_epochs=20)
+    found = Tuner(fitter).lr_find(module, data, num_training=20).suggestion()
+    assert module.schedule.learning_rate == found != 0.01
+    size = Tuner(fitter).scale_batch_size(module, data, max_trials=2)
+    assert data.batch_size == size != 64
+
+
 def test_mistakes_are_named(saved_data, live_data):
+    class Backwards(oric.RewardRegressor):
+        def forward(self, inputs):
+            return 1 - super().forward(inputs)
+
     module = oric.RewardRegressor(SMALL)
     trainer().fit(module, saved_data())
     for mistake, message in (
         (lambda: trainer().predict(module, live_data()), "was trained for the classes"),
+        (lambda: trainer().fit(Backwards(SMALL), saved_data()), "forward changes the scores"),
         (lambda: trainer().test(module, saved_data()), "fold=0"),
         (lambda: trainer().fit(oric.RewardRegressor(oric.CNN), saved_data()), 'input="backbone"'),
         (lambda: trainer().fit(oric.RewardRegressor(), saved_data().train_dataloader()), "DataModule itself"),

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import torch
 import yaml
-from pytorch_lightning import LightningModule
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
@@ -31,6 +31,7 @@ from tests.sweeps.commands import MLP, ROUTING, table, train
 from tests.sweeps.recorded import recorded_runs
 
 ROOT = Path(__file__).parents[2]
+SCALE = 1
 IN_TURN = Protocol(folds=3, workers=1)
 DIARY = "+trainer.callbacks=[{_target_:tests.lightning.doubles.Diary,file:diary}]"
 
@@ -176,6 +177,27 @@ def test_an_own_loss_optimiser_and_module_train(saved_data):
         found = quick(data, module, protocol=Protocol(3, workers=2)).scores
         assert np.ptp(found) > 0 and not np.allclose(found, usual)
 
+    # The same DataModule now serves a module that wants other batches, which has then seen every fold.
+    for fitted in (mlp(), Counting()):
+        Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu").fit(fitted, data)
+    assert next(iter(data.train_dataloader()))["boxes"].shape[1] == 48
+    with pytest.raises(InputError, match="fitted already"):
+        quick(data, fitted)
+
+
+def test_a_callback_brings_nothing_from_an_earlier_run(saved_data):
+    module = oric.RewardRegressor(oric.MLP, schedule=oric.Schedule(6, 32))
+    stopper = EarlyStopping("holdout/loss", patience=1)
+    first, second = (quick(saved_data(), module, callbacks=[stopper]) for _ in range(2))
+    assert np.array_equal(first.scores, second.scores) and stopper.best_score.isfinite()
+
+
+@pytest.mark.skipif(not os.environ.get("ORIC_SLOW"), reason="set ORIC_SLOW=1 to start more processes")
+def test_a_logger_gets_every_curve_under_ddp(saved, tmp_path):
+    train(tmp_path, *saved, *MLP, *ROUTING, "protocol.folds=2", "trainer.devices=2", "logger=[offline,csv]")
+    rows = table(tmp_path / "csv/version_0/metrics.csv")
+    assert [sum(bool(row[f"{model}holdout/loss"]) for row in rows) for model in ("", "fold_1/")] == [2, 2]
+
 
 @pytest.mark.parametrize(("stop", "rest"), [(5, [1, 2, 0, 1, 2, 0, 1, 2]), (12, [2])], ids=["fold", "final"])
 def test_an_interrupted_run_resumes_to_the_same_result(saved_data, monkeypatch, stop, rest):
@@ -191,13 +213,14 @@ def test_an_interrupted_run_resumes_to_the_same_result(saved_data, monkeypatch, 
     assert not (resumed.folder / ".oric/unfinished").exists()
 
 
-@pytest.mark.parametrize("change", ["data", "schedule", "loss"])
-def test_a_changed_run_starts_afresh(saved_data, monkeypatch, change):
+@pytest.mark.parametrize("change", ["data", "schedule", "loss", "global", "nothing"])
+def test_only_a_changed_run_starts_afresh(saved_data, monkeypatch, change):
     def run(changed):
+        monkeypatch.setitem(globals(), "SCALE", 2 if changed and change == "global" else 1)
         power = 4 if changed and change == "loss" else 2
         module = oric.RewardRegressor(
             oric.MLP,
-            lambda scores, batch: ((scores - batch["rank"]) ** power).mean(),
+            lambda scores, batch: ((scores - batch["rank"]) ** power).mean() * SCALE,
             oric.Schedule(3, 16 if changed and change == "schedule" else 32),
         )
         data = saved_data()
@@ -209,7 +232,7 @@ def test_a_changed_run_starts_afresh(saved_data, monkeypatch, change):
     with pytest.raises(KeyboardInterrupt):
         run(changed=False)
     run(changed=True)
-    assert len(epochs()) == 5 + 12
+    assert len(epochs()) == 5 + (8 if change == "nothing" else 12)
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["full disk", "killed"])
