@@ -93,9 +93,9 @@ def video(options):
             runs = [train(prepare(pair), f"seed={s}", f"protocol.folds={len(clips)}") for s in options.seeds]
             show(f"{name}, {taught}, each clip left out", np.mean(list(map(gains, runs)), axis=0))
             show("  the clips that chose nothing", np.mean([gains_on(run, unseen) for run in runs], axis=0))
-            run = train(prepare(as_stills(pair)), f"seed={options.seeds[0]}")
-            found = f"{len(run.pair.frames.clips)} clips, {holds_for(run.pair.frames)}"
-            show(f"  as stills ({found})", gains(run))
+            runs = [train(prepare(as_stills(pair)), f"seed={seed}") for seed in options.seeds]
+            found = f"{len(runs[0].pair.frames.clips)} clips, {holds_for(runs[0].pair.frames)}"
+            show(f"  as stills ({found})", np.mean(list(map(gains, runs)), axis=0))
     for name, size in (*real_data.FOOTAGE.items(), ("people", 320)):
         pair = load(name, size)
         for yardstick in (Yardstick(pair, Metric()), Yardstick(unjudged(hidden(pair)), Metric())):

@@ -202,6 +202,9 @@ def test_labels_are_read_only_when_named_and_may_cover_some_stills(tmp_path):
     assert pair.teacher and len(pair.labels) == 90
     assert [int(pair.frames.ids[row]) for row in np.flatnonzero(pair.labelled)] == list(range(0, 30, 3))
     assert pair.true_labels.counts[pair.labelled].tolist() == [0] + [1] * 9
+    assert pair.measure == "mAP"
+    no_objects = Footage(root, labels=root, classes=Counter.classes, only=["car"])
+    assert load_pair(no_objects, *detectors)[0].measure == "agreement"
 
     for number in range(30):
         writers.write(root / f"{number}.txt", "0 0.15 0.15 0.3 0.3")
