@@ -118,7 +118,8 @@ def test_dcsb_recovers_a_planted_rule():
 )
 def test_the_regression_baselines(name, expected):
     method = shipped(f"experiment={name}")
-    assert (method.reward.context, method.estimator.loss.target, method.estimator.loss.weighted) == expected
+    loss = method.estimator.module.loss
+    assert (method.reward.context, loss.target, loss.weighted) == expected
 
 
 def test_bad_settings_are_named():

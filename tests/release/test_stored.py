@@ -135,5 +135,10 @@ def test_a_gallery_finds_the_same_neighbours(stored):
 def test_lifting_writes_all_that_objects_json_held(stored):
     main(["lift", "recording", "--out", "lifted"])
     got, expected = (json.loads(Path(folder, "objects.json").read_text()) for folder in ("lifted", "."))
-    assert expected["objects"]
+    (new,), (old,) = got.pop("objects"), expected.pop("objects")
     assert_holds(got, expected)
+    # The fit has changed since, so the box is the same to within centimetres, and its axes up to their sign.
+    for key in ("centre", "size"):
+        assert new.pop(key) == pytest.approx(old.pop(key), abs=0.03)
+    assert np.abs(np.array(new.pop("rotation")).T @ old.pop("rotation")) == pytest.approx(np.eye(3), abs=0.05)
+    assert_holds(new, old)

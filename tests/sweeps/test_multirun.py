@@ -113,7 +113,7 @@ def test_seeds_alone_give_ordinary_runs_in_one_row(saved, tmp_path, capsys):
 
 
 def test_the_whole_system_stands_beside_its_gain_at_zero_and_random_routing(saved, tmp_path):
-    train(tmp_path, "-m", *saved, "estimator=confidence", "refine.schedule.epochs=1", "logger=none")
+    train(tmp_path, "-m", *saved, "estimator=confidence", "protocol.holdout=0.4", "logger=none")
     (row,), run = table(tmp_path / "leaderboard.csv"), figures(tmp_path / "0")
     assert [float(row[name]) for name in ("system_area", "system_at_0", "system_random_area")] == [
         run["area"]["system"],
