@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from datamodules.folds import apart_from, assign_folds
+from datamodules.folds import apart_from, assign_folds, in_units
 from datamodules.loading import Sources
 from datamodules.modules import CHUNK, Batches, WeakOutputDataModule, observed, packed, process_of
 from datamodules.observations import Observations
@@ -239,5 +240,6 @@ class OffloadDataModule(FoldDataModule):
         return test if tested else apart_from(self.pair.frames, test)
 
     def _cut(self, images: np.ndarray) -> TrainingFold:
-        pair, observations = self.pair.take(images), self.observations.take(images)
+        pair = replace(self.pair, frames=in_units(self.pair.frames, self.folds)).take(images)
+        observations = self.observations.take(images)
         return TrainingFold.of(pair, observations, self.metric, self.reward, self.holdout, self.seed)
