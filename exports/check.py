@@ -14,10 +14,10 @@ from onnx.version_converter import convert_version
 from datamodules.demo.scenes import draw_scene
 from exports.stages import exit_scores
 from oric_lightning.boxes.classes import map_classes
-from oric_lightning.boxes.pair import Pair
 from oric_lightning.boxes.table import Boxes
 from oric_lightning.detectors.base import Detector
-from oric_lightning.estimators.refining.refiner import Refining
+from oric_lightning.estimators.refining.candidates import describe
+from oric_lightning.estimators.refining.refiner import Prepared
 from oric_lightning.experiment.checkpoint import Checkpoint
 from oric_lightning.experiment.samples import Samples, generated_samples
 from oric_lightning.runtime.bundle import SCORE, Bundle
@@ -44,7 +44,7 @@ class Expected(NamedTuple):
 
 def offline(checkpoint: Checkpoint, weak: Boxes, strong: Boxes, maps: Mapping[str, np.ndarray]) -> Expected:
     refiner = checkpoint.refiner
-    outputs = Refining(top_boxes=refiner.top_boxes).prepare(Pair(weak, weak, strong))
+    outputs = Prepared(weak, strong, *describe(weak, strong, refiner.top_boxes, merge=True))
     return Expected(checkpoint.score(weak, maps), refiner.local(outputs), refiner.offloaded(outputs))
 
 
