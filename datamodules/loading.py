@@ -11,7 +11,7 @@ from typing import TextIO
 import numpy as np
 import platformdirs
 
-from datamodules.sources import Data, SavedOutputs, load_pair
+from datamodules.sources import Data, SavedOutputs, load_pair, refuse_maps_of_saved
 from oric_lightning.boxes.folders import existing
 from oric_lightning.boxes.pair import Pair
 from oric_lightning.detectors.base import Detector
@@ -50,12 +50,7 @@ class Sources:
         taps = tuple(
             str(name) for name in ([input] if isinstance(input, str | int) else input) if name != "output"
         )
-        if taps and isinstance(weak, SavedOutputs):
-            raise InputError(
-                f"Saved outputs hold boxes only, so there is no {taps[0]!r} map to read. With weak=saved, "
-                "use input=output. For a map, run the weak detector: weak=yolo weak.weights=FILE "
-                "data.images=FOLDER."
-            )
+        refuse_maps_of_saved(weak, taps)
         folder = Path(cache_dir or platformdirs.user_cache_dir("oric-lightning")).expanduser()
         return cls(data, weak, strong, taps, folder, workers)
 

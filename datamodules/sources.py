@@ -77,6 +77,7 @@ def load_pair(
 ) -> tuple[Pair, dict[str, Any]]:
     """The checked pair, and the weak detector's `StoredMaps` by tap, in the pair's frame order."""
     sources, cache_dir = {"weak": weak, "strong": strong}, Path(cache_dir)
+    refuse_maps_of_saved(weak, taps)
     dataset, findings = _read_data(data, sources, cache_dir)
     truth, teacher = dataset, not dataset.labelled.all()
     kept = None if data.only is None else chosen_classes(data.only, dataset.labels.classes)
@@ -117,6 +118,14 @@ def load_pair(
     if data.strict:
         refuse_problems(findings)
     return replace(pair, notes=(*notes, *map(str, findings))), maps.get("weak", {})
+
+
+def refuse_maps_of_saved(weak: Source, taps: Sequence[str]) -> None:
+    if taps and isinstance(weak, SavedOutputs):
+        raise InputError(
+            f"Saved outputs hold boxes only, so there is no {taps[0]!r} map to read. With weak=saved, use "
+            "input=output. For a map, run the weak detector: weak=yolo weak.weights=FILE data.images=FOLDER."
+        )
 
 
 def _read_data(data: Data, sources: Mapping[str, Source], cache_dir: Path) -> tuple[Dataset, list[Finding]]:

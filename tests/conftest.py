@@ -15,3 +15,8 @@ def real_data():
     if not os.environ.get("ORIC_DATA"):
         pytest.skip("set ORIC_DATA to the folder of real data")
     return Path(os.environ["ORIC_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")

@@ -5,11 +5,6 @@ from tests.sweeps.commands import saved_overrides
 
 
 @pytest.fixture(scope="session")
-def cache_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(scope="session")
 def saved(tmp_path_factory, cache_dir):
     """Overrides for a quick run on a small set of saved boxes."""
     return saved_overrides(learnable_pair(images=100), tmp_path_factory.mktemp("saved"), cache_dir)
