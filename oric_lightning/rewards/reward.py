@@ -6,6 +6,8 @@ its true positives. So each image's few boxes are merged into the context's true
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,8 @@ from oric_lightning.kernels import kernel
 from oric_lightning.metrics.precision import average_precision
 from oric_lightning.metrics.ranking import Ranking, group_by
 from oric_lightning.runtime.errors import InputError
+
+_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Reward:
             return oric(ranking, by_id[:-1], spare=by_id[-1])
         rng = np.random.default_rng(seed)
         samples = [rng.choice(by_id, self.context + 1, replace=False) for _ in range(self.contexts)]
-        return np.mean([oric(ranking, sample[:-1], spare=sample[-1]) for sample in samples], axis=0)
+        with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as threads:  # the kernel frees the GIL
+            return np.mean(list(threads.map(lambda one: oric(ranking, one[:-1], one[-1]), samples)), axis=0)
 
 
 def oric(ranking: Ranking, context: np.ndarray, spare: int | None = None) -> np.ndarray:
