@@ -18,7 +18,7 @@ from .errors import InputError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 PRECISIONS = ("float32", "float16")
 PROVIDERS = {
