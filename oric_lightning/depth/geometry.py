@@ -8,6 +8,8 @@ from itertools import product
 import cv2
 import numpy as np
 
+from oric_lightning.kernels import kernel
+
 NEAR = 0.05  # nothing closer to the lens is in view
 CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit])
@@ -123,7 +125,9 @@ class Box3D:
 
     def holds(self, points: np.ndarray, margin: np.ndarray | float) -> np.ndarray:
         """Which of the points (n, 3) are in the box, or within the margin of it."""
-        return (abs(self.axes.T @ (points.T - self.centre[:, None])) < self.size[:, None] / 2 + margin).all(0)
+        margins = np.empty(len(points))
+        margins[:] = margin
+        return _holds(np.ascontiguousarray(points.T), self.centre, self.size, float(self.heading), margins)
 
     def iou(self, other: Box3D) -> float:
         a, b = self.corners() - self.centre, other.corners() - self.centre
@@ -132,3 +136,19 @@ class Box3D:
         footprints = [(1000 * corners[[0, 2, 6, 4], :2]).astype(np.float32) for corners in (a, b)]
         shared = max(cv2.intersectConvexConvex(*footprints)[0], 0) / 1e6 * max(height, 0)
         return float(shared / (self.size.prod() + other.size.prod() - shared))
+
+
+@kernel()
+def _holds(
+    points: np.ndarray, centre: np.ndarray, size: np.ndarray, heading: float, margins: np.ndarray
+) -> np.ndarray:
+    held, cos, sin = np.empty(len(margins), np.bool_), np.cos(heading), np.sin(heading)
+    for i in range(len(margins)):
+        x, y, z = points[0, i] - centre[0], points[1, i] - centre[1], points[2, i] - centre[2]
+        beyond = (
+            abs(x * cos + y * sin) - size[0] / 2,
+            abs(y * cos - x * sin) - size[1] / 2,
+            abs(z) - size[2] / 2,
+        )
+        held[i] = (beyond[0] < margins[i]) & (beyond[1] < margins[i]) & (beyond[2] < margins[i])
+    return held

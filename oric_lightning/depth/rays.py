@@ -58,9 +58,9 @@ def align(xyxy: np.ndarray, seen_from: Camera, frame: DepthFrame) -> np.ndarray:
     then, depth_then = seen_from.project(frame.camera.unproject(xy, depth))
     distance, read = np.zeros((len(xyxy), 4)), depth > 0
     for box, out in zip(xyxy, distance, strict=True):
-        if len(depths := np.sort(depth_then[within(then, box) & read])):
+        if len(depths := depth_then[within(then, box) & read]):
             # Parallax depends on the object's distance; the far part of a box is background.
-            out[:] = depths[len(depths) // 3]
+            out[:] = np.partition(depths, len(depths) // 3)[len(depths) // 3]
     now, ahead = frame.camera.project(
         seen_from.unproject(xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]], distance)
     )

@@ -136,7 +136,8 @@ class Scene:
         self, view: View, camera: Camera, others: list[SceneObject], class_id: int, score: float
     ) -> SceneObject:
         usual, error = self._sizes.get(class_id), view.setting.error
-        known = (item.box for item in others if item.box.holds(view.points, error).mean() > SAME)
+        most = SAME * len(view.points)
+        known = (item.box for item in others if np.count_nonzero(item.box.holds(view.points, error)) > most)
         box = next(known, None) or rough_box(view, usual)
         held = box.holds(view.points, error)
         points = view.points[held] if held.any() else view.points
