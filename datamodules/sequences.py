@@ -26,6 +26,7 @@ CLEAR = 0.6  # neighbours this alike are a clip, even among photos or in a scene
 STEADY = 0.4  # the least at which a cut can be seen
 _FEW = 4  # frames
 _SAMPLED = 500  # pairs that measure how alike two sets of frames are
+_NUMBER = re.compile(r"([0-9]{1,18})")
 _ROBOFLOW = re.compile(r"_[a-zA-Z]+\.rf\.\w+$")  # its exports add this to each name
 
 
@@ -113,7 +114,7 @@ def _numbered(frames: Frames) -> tuple[np.ndarray, list[tuple[str, ...]], np.nda
     for row in np.flatnonzero(frames.clip == NO_CLIP).tolist():
         path = str(frames.paths[row]).replace("\\", "/")
         name = frames.ids[row] if path == frames.ids[row] else stem(path)
-        if len(parts := re.split(r"([0-9]{1,18})", _ROBOFLOW.sub("", name))) > 1:
+        if len(parts := _NUMBER.split(_ROBOFLOW.sub("", name) if ".rf." in name else name)) > 1:
             pieces[row] = path.rpartition("/")[0], parts
 
     def counted_by(place: int) -> list[tuple[tuple[str, ...], int, int]]:
@@ -145,13 +146,19 @@ def _alike(
 
     Classes are ignored, since photos are often sorted by them.
     """
-    sums = np.zeros((2, len(first)))
+    sums, best = np.zeros((2, len(first))), np.zeros((2, 2 * TOP_BOXES))
     for pair in range(len(first)):
-        for one, other in ((first[pair], second[pair]), (second[pair], first[pair])):
-            for box in range(offsets[one], min(offsets[one + 1], offsets[one] + TOP_BOXES)):
-                best = 0.0
-                for twin in range(offsets[other], min(offsets[other + 1], offsets[other] + 2 * TOP_BOXES)):
-                    best = max(best, overlap(xyxy[box], xyxy[twin], False))
-                sums[0, pair] += (score[box] * best) ** 2
-                sums[1, pair] += score[box] ** 2
+        one, other = first[pair], second[pair]
+        boxes = xyxy[offsets[one] : offsets[one + 1]][: 2 * TOP_BOXES]
+        twins = xyxy[offsets[other] : offsets[other + 1]][: 2 * TOP_BOXES]
+        best[:] = 0
+        for box in range(len(boxes)):
+            reach = TOP_BOXES * (1 + (box < TOP_BOXES))
+            for twin in range(min(len(twins), reach)):
+                shared = overlap(boxes[box], twins[twin], False)
+                best[0, box], best[1, twin] = max(best[0, box], shared), max(best[1, twin], shared)
+        for side, frame in enumerate((one, other)):
+            for box, confidence in enumerate(score[offsets[frame] : offsets[frame + 1]][:TOP_BOXES]):
+                sums[0, pair] += (confidence * best[side, box]) ** 2
+                sums[1, pair] += confidence**2
     return sums
