@@ -21,7 +21,7 @@ from datamodules.cache import digest
 
 _DEPTH = 30
 _OURS = ("oric_lightning", "datamodules")  # `code_digest` covers these
-_LIBRARIES = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def recorded(value: object) -> Any:
@@ -32,7 +32,10 @@ def recorded(value: object) -> Any:
 def identity(value: object) -> str:
     """Equal only where the classes, attributes and source files can be shown to be the same."""
     describer = _Describer(exact=True)
-    plain = describer.plain(value, _DEPTH)
+    try:
+        plain = describer.plain(value, _DEPTH)
+    except Exception:  # a user's object may do anything when it is looked at; it then only cannot resume
+        plain = str(uuid4())
     return digest([plain, [_hashed(file.read_bytes()) for file in sorted(describer.files)]])
 
 
@@ -59,7 +62,7 @@ class _Describer:
         if isinstance(value, partial):
             return plain({"class": value.func, **dict(enumerate(value.args)), **value.keywords})
         if inspect.isclass(value) or inspect.isroutine(value):
-            name = f"{getattr(value, '__module__', None)}.{value.__qualname__}"
+            name = f"{getattr(value, '__module__', None)}.{getattr(value, '__qualname__', value)}"
             return [name, plain(self._code(value))] if self.exact else name
         if (attributes := _attributes(value)) is None:
             return str(value)
@@ -80,7 +83,7 @@ class _Describer:
             file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
             if file.suffix == ".py" and file.is_file():
                 self.files.add(file)
-                if not (module.partition(".")[0] in _OURS or any(map(file.is_relative_to, _LIBRARIES))):
+                if not (module.partition(".")[0] in _OURS or _is_a_librarys(file)):
                     members = vars(part).items() if inspect.isclass(part) else [("", part)]
                     values += [
                         _read_by(one) for name, one in members if inspect.isfunction(one) or name[:1] != "_"
@@ -90,9 +93,14 @@ class _Describer:
         return values
 
 
+def _is_a_librarys(file: Path) -> bool:
+    return bool(_INSTALLED & set(file.parts)) or file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
 def _read_by(member: Any) -> Any:
-    if not inspect.isfunction(member):
-        return member.fget if isinstance(member, property) else member
+    if not inspect.isfunction(member):  # a property, a static method and their like stand for their function
+        wrapped = (getattr(member, name, None) for name in ("fget", "func", "__func__"))
+        return next(filter(None, wrapped), member) if hasattr(member, "__get__") else member
     found = inspect.getclosurevars(member)
     names = {
         name: one for name, one in {**found.nonlocals, **found.globals}.items() if not inspect.ismodule(one)
