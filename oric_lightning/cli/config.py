@@ -53,7 +53,7 @@ def run_task(task: Callable[[DictConfig], object], arguments: Sequence[str], nam
             if folder_is_new:
                 with suppress(OSError):
                     run_dir().rmdir()  # only if it is still empty
-            if isinstance(error, InputError | OmegaConfBaseException):
+            if isinstance(error, InputError | OSError | OmegaConfBaseException):
                 sys.exit(f"error: {error}")  # here, or Hydra would first repeat the command line
             raise
 
